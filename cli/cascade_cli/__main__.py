@@ -1,0 +1,3 @@
+from cascade_cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Bundles, the stage loop, preprocessing and the activation codec. Nothing here touches the network."""

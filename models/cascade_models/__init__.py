@@ -1,0 +1,1 @@
+"""Turns a model and samples into a bundle, and measures bundles."""
