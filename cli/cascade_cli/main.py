@@ -39,6 +39,10 @@ EXTRAS = {
     "matplotlib": "models",
     "jinja2": "models",
     "amqtt": "broker",
+    "av": "camera",
+    "cryptography": "fleet",
+    "packaging": "fleet",
+    "pip": "fleet",
 }
 
 

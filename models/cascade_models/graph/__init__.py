@@ -1,0 +1,1 @@
+"""TFLite models as graphs that can be cut and extended, without TensorFlow."""
