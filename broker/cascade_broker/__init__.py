@@ -1,0 +1,1 @@
+"""The MQTT layer: topics, messages, the connection, and asking the next tier."""
