@@ -38,6 +38,8 @@ EXTRAS = {
     "scipy": "models",
     "matplotlib": "models",
     "jinja2": "models",
+    "huggingface_hub": "models",
+    "safetensors": "models",
     "amqtt": "broker",
     "av": "camera",
     "cryptography": "fleet",

@@ -25,13 +25,14 @@ from cascade_models.graph.nodes import Tensor
 LABELS = ("cat", "dog", "fox", "owl")
 SHAPE = (8, 8, 3)
 WIDTH = 64
+FINE = (Attempt(2),)
 
 
 def toy_images(count, seed=0):
     return np.random.default_rng(seed).integers(0, 256, (count, *SHAPE), dtype=np.uint8)
 
 
-def toy_bundle(cuts=1, seed=0, attempts=(Attempt(2),), device_exits=1):
+def toy_bundle(cuts=1, seed=0, attempts=FINE, device_exits=1):
     """A bundle whose device and cloudlet have `device_exits` and one exit, and whose last tier has the final one."""
     rng = np.random.default_rng(seed)
     sample = Tensor(SHAPE, "uint8", layers.affine(1 / 64, 128))
