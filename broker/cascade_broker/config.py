@@ -50,38 +50,43 @@ class Config(BaseModel):
     model_config = _STRICT
 
     threshold: _Share | Annotated[tuple[_Share, ...], Field(min_length=1, max_length=64)] | None = Field(
-        None, description="a number from 0 to 1, or a list of them with one for each exit of `bundle`"
+        default=None, description="a number from 0 to 1, or a list of them with one for each exit of `bundle`"
     )
     bundle: Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}$")] | None = Field(
-        None, description="the id (8 hex digits or more) of the only bundle that the threshold is for"
+        default=None, description="the id (8 hex digits or more) of the only bundle that the threshold is for"
     )
     max_disagreement: _Share | None = Field(
-        None, description="a share from 0 to 1, which picks the cheapest operating point certified for it"
+        default=None, description="a share from 0 to 1, which picks the cheapest operating point certified for it"
     )
     timeout_ms: Annotated[float, Field(gt=0, le=MAX_TIMEOUT_MS)] = Field(
-        1000, description="the milliseconds to wait for a worker, above 0 and at most 600000"
+        default=1000, description="the milliseconds to wait for a worker, above 0 and at most 600000"
     )
     rtt_thresholds: Annotated[tuple[RttRule, ...], Field(max_length=16)] = Field(
-        (), description='a list of up to 16 rules for slow links, such as [{"above_ms": 300, "threshold": 0.6}]'
+        default=(), description='a list of up to 16 rules for slow links, such as [{"above_ms": 300, "threshold": 0.6}]'
     )
-    metered: bool = Field(False, description="true or false: whether `metered_threshold` applies")
+    metered: bool = Field(default=False, description="true or false: whether `metered_threshold` applies")
     metered_threshold: _Share | None = Field(
-        None, description="a number from 0 to 1: on a metered link, only less confident frames are offloaded"
+        default=None, description="a number from 0 to 1: on a metered link, only less confident frames are offloaded"
     )
-    daily_bytes: _Bytes | None = Field(None, description='a cap on all traffic in a UTC day, such as 5000000 or "5MB"')
-    monthly_bytes: _Bytes | None = Field(None, description='a cap on all traffic in a month, such as "500MB"')
+    daily_bytes: _Bytes | None = Field(
+        default=None, description='a cap on all traffic in a UTC day, such as 5000000 or "5MB"'
+    )
+    monthly_bytes: _Bytes | None = Field(default=None, description='a cap on all traffic in a month, such as "500MB"')
     month_start_day: Annotated[int, Field(ge=1, le=28)] = Field(
-        1, description="the day, from 1 to 28, on which the month of `monthly_bytes` starts"
+        default=1, description="the day, from 1 to 28, on which the month of `monthly_bytes` starts"
     )
     publish: Literal["always", "change", "summary"] = Field(
-        "always", description='which results are published: "always", "change" (of label) or "summary"'
+        default="always", description='which results are published: "always", "change" (of label) or "summary"'
     )
-    summary_interval_s: _Seconds = Field(60, description="the seconds between summaries, from 1 to 86400")
-    status_interval_s: _Seconds = Field(60, description="the longest wait for new counters, from 1 to 86400 seconds")
+    summary_interval_s: _Seconds = Field(default=60, description="the seconds between summaries, from 1 to 86400")
+    status_interval_s: _Seconds = Field(
+        default=60, description="the longest wait for new counters, from 1 to 86400 seconds"
+    )
     audit_share: _Share | None = Field(
-        None, description="the share of confident frames to audit, from 0 to 1; unset, audits add a tenth to the bytes"
+        default=None,
+        description="the share of confident frames to audit, from 0 to 1; unset, audits add a tenth to the bytes",
     )
-    retune: bool = Field(True, description="true or false: whether the audit may tighten the thresholds")
+    retune: bool = Field(default=True, description="true or false: whether the audit may tighten the thresholds")
 
     @model_validator(mode="after")
     def _one_operating_point(self) -> Self:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, PlainSerializer, TypeAdapter, ValidationError, with_config
 
 from cascade_broker.config import Level
 from cascade_core.errors import PayloadError
@@ -16,6 +16,10 @@ MAX_REPORT_BYTES = 1 << 16
 
 Source = Literal["local", "remote", "fallback"]
 _Count = Annotated[int, Field(ge=0, lt=1 << 63)]
+_Top = tuple[tuple[str, float], ...]
+_rounded = PlainSerializer(lambda value: round(value, 4), float)
+_milli = PlainSerializer(lambda value: round(value, 3), float)
+_first_three = PlainSerializer(lambda top: tuple((label, round(share, 4)) for label, share in top[:3]), _Top)
 _finite = with_config(ConfigDict(allow_inf_nan=False))
 
 
@@ -27,19 +31,20 @@ class Result:
     device: str
     boot: Annotated[str, Field(description="random for each start of the device")]
     seq: Annotated[_Count, Field(description="counts the frames of this boot, from 0")]
-    time: Annotated[float, Field(description="when the frame was accepted: Unix seconds on the device's clock")]
+    time: Annotated[float, _milli, Field(description="when the frame was accepted: Unix seconds on the device's clock")]
     input: Annotated[str | None, Field(description="the file's name, or the caller's tag")]
     label: str
     index: _Count
-    confidence: float
-    top: Annotated[tuple[tuple[str, float], ...], Field(description="the likeliest labels with their probabilities")]
+    confidence: Annotated[float, _rounded]
+    top: Annotated[_Top, _first_three, Field(description="the likeliest [label, probability]: 3, and 5 in Python")]
     source: Source
     reason: Annotated[str | None, Field(description="why it fell back, else null")]
     exit: Annotated[_Count, Field(description="the exit that answered, counted from 0 over all tiers")]
-    latency_ms: float
+    latency_ms: Annotated[float, _milli]
     bundle: str
     sent_bytes: Annotated[_Count, Field(description="coded activation sent for this frame")] = 0
     late: Annotated[bool, Field(description="it waited in the spool, and may be a repeat")] = False
+    local_ms: Annotated[float, Field(exclude=True, description="inference and coding on the device; not published")] = 0
 
 
 @_finite
@@ -50,8 +55,8 @@ class Summary:
     device: str
     boot: str
     seq: Annotated[_Count, Field(description="of the first result counted")]
-    start: Annotated[float, Field(description="time of the first result, in Unix seconds")]
-    end: Annotated[float, Field(description="time of the last result")]
+    start: Annotated[float, _milli, Field(description="time of the first result, in Unix seconds")]
+    end: Annotated[float, _milli, Field(description="time of the last result")]
     bundle: str
     frames: _Count
     labels: dict[str, _Count]
@@ -81,8 +86,8 @@ class Counters:
 class Latency:
     """Milliseconds from frame to result, over the latest 256 frames."""
 
-    p50: float
-    p95: float
+    p50: Annotated[float, _milli]
+    p95: Annotated[float, _milli]
     rtt: Annotated[float | None, Field(description="the estimated round trip to a worker")] = None
 
 
@@ -102,10 +107,10 @@ class Audit:
     """The share of frames on which the cascade differs from the full model, estimated from recent audits."""
 
     samples: _Count
-    estimate: float
-    low: Annotated[float, Field(description="lower end of the 95% interval")]
-    high: float
-    budget: Annotated[float, Field(description="the share that the alarm tests against")]
+    estimate: Annotated[float, _rounded]
+    low: Annotated[float, _rounded, Field(description="lower end of the 95% interval")]
+    high: Annotated[float, _rounded]
+    budget: Annotated[float, _rounded, Field(description="the share that the alarm tests against")]
     bytes: Annotated[_Count, Field(description="coded activations sent for audits since this boot")]
     tightened: Annotated[bool, Field(description="the audit has raised the thresholds")] = False
 
@@ -115,15 +120,15 @@ class Audit:
 class LastFrame:
     """The latest result, for those who do not receive every one."""
 
-    time: float
+    time: Annotated[float, _milli]
     label: str
-    confidence: float
+    confidence: Annotated[float, _rounded]
 
 
 @_finite
 @dataclass(frozen=True, slots=True)
 class DeviceStatus:
-    """Retained. The will has `online` false and only the fields up to `config_error`; a clean stop has them all."""
+    """Retained. The will has `online` false, an empty `config` and no later field; a clean stop has them all."""
 
     online: bool
     device: str
@@ -159,9 +164,9 @@ class Point:
 
     thresholds: tuple[float, ...]
     max_disagreement: Annotated[float, Field(description="the certified bound")]
-    disagreement: float
-    local_share: float
-    bytes_per_frame: float
+    disagreement: Annotated[float, _rounded]
+    local_share: Annotated[float, _rounded]
+    bytes_per_frame: Annotated[float, _milli]
 
 
 @_finite
@@ -184,7 +189,8 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 def encode(report: Result | Summary | DeviceStatus | Ladder) -> bytes:
     """Compact JSON on one line."""
-    return _adapter(type(report)).dump_json(report, exclude_defaults=True)
+    kind: Any = type(report)
+    return _adapter(kind).dump_json(report, exclude_defaults=True)
 
 
 def decode(kind: type[Report], payload: bytes) -> Report:

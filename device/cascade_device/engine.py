@@ -1,0 +1,40 @@
+"""A loaded bundle that any thread may use."""
+
+import os
+from collections.abc import Sequence
+from threading import Lock
+from typing import Self
+
+from cascade_core.bundle import Bundle
+from cascade_core.codec import Codec
+from cascade_core.interpreter import Array
+from cascade_core.runner import Outcome, Runner
+
+
+class Engine:
+    """The stages and the codec have a lock each, so that coding one frame never waits for another's inference."""
+
+    def __init__(self, bundle: Bundle, threads: int, delegate: str | None) -> None:
+        self.bundle = bundle
+        self.model = bundle.model_hash(1) if bundle.tiers > 1 else None
+        self.exits = bundle.exits_before(1)
+        self._delegate = delegate
+        self._runner, self._running = Runner(bundle, 0, threads, delegate), Lock()
+        self._codecs, self._coding = [Codec(cut, bundle.parts) for cut in bundle.manifest.cuts[:1]], Lock()
+
+    @classmethod
+    def load(cls, bundle: Bundle | str | os.PathLike[str], threads: int, delegate: str | None) -> Self:
+        """From a file, only the device's parts are kept in memory."""
+        return cls(bundle if isinstance(bundle, Bundle) else Bundle.open(bundle).device_copy(), threads, delegate)
+
+    def run(self, sample: Array, thresholds: Sequence[float]) -> Outcome:
+        with self._running:
+            return self._runner.run(sample, thresholds)
+
+    def encode(self, tensor: Array, level: int) -> bytes:
+        with self._coding:
+            return self._codecs[0].encode(tensor, level)
+
+    def another_runner(self) -> Runner:
+        """A second copy of the stages, on one thread, for work that no frame should wait for."""
+        return Runner(self.bundle, 0, 1, self._delegate)
