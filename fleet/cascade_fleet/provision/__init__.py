@@ -1,0 +1,1 @@
+"""The fleet folder: a secured broker's files and everybody's credentials."""
