@@ -4,7 +4,6 @@ A metered link pays for each byte, so a field that has its default value is left
 """
 
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import ConfigDict, Field, PlainSerializer, TypeAdapter, ValidationError, with_config
@@ -182,15 +181,12 @@ class Ladder:
 Report = TypeVar("Report", Result, Summary, DeviceStatus, Ladder)
 
 
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (Result, Summary, DeviceStatus, Ladder)}
 
 
 def encode(report: Result | Summary | DeviceStatus | Ladder) -> bytes:
     """Compact JSON on one line."""
-    kind: Any = type(report)
-    return _adapter(kind).dump_json(report, exclude_defaults=True)
+    return _ADAPTERS[type(report)].dump_json(report, exclude_defaults=True)
 
 
 def decode(kind: type[Report], payload: bytes) -> Report:
@@ -198,7 +194,7 @@ def decode(kind: type[Report], payload: bytes) -> Report:
     if len(payload) > MAX_REPORT_BYTES:
         raise PayloadError(f"a {kind.__name__} is at most {MAX_REPORT_BYTES:,} bytes, and this has {len(payload):,}")
     try:
-        report: Report = _adapter(kind).validate_json(payload)
+        report: Report = _ADAPTERS[kind].validate_json(payload)
     except ValidationError as error:
         problem = error.errors(include_url=False)[0]
         raise PayloadError(f"not a {kind.__name__}: {problem['msg']} at {problem['loc']!a}") from None

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import socket
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
@@ -75,6 +76,7 @@ class Device:
         self._steering = Steering(engine, Levels(own, group, self._state.load(CONFIG_FILE, SavedLevels), engine.bundle))
         self._tally, self._numbers = Tally(), itertools.count()
         self._describer = Describer(self.id, group, self._steering, self._tally)
+        self._working: set[int] = set()  # threads that are doing a frame's local work
         self._under_way: set[Pending] = set()
         self._closed = False
         self._link = Link(settings, self._describer, self._steering, self._state, spool_bytes) if settings else None
@@ -140,6 +142,8 @@ class Device:
         """Finish the frames under way, publish or spool their results, and disconnect."""
         if not self._closed:
             self._closed = True
+            while self._working - {threading.get_ident()}:
+                time.sleep(0.001)
             wait(self._under_way.copy())
             if self._link:
                 self._link.close()
@@ -152,8 +156,15 @@ class Device:
         self.close()
 
     def _start(self, frame: Source, threshold: Threshold, timeout: float | None, tag: str | None) -> Result | Pending:
-        if self._closed:
-            raise CascadeError("the device is closed; classify inside its `with` statement")
+        self._working.add(thread := threading.get_ident())
+        try:
+            if self._closed:
+                raise CascadeError("the device is closed; classify inside its `with` statement")
+            return self._answer(frame, threshold, timeout, tag)
+        finally:
+            self._working.discard(thread)
+
+    def _answer(self, frame: Source, threshold: Threshold, timeout: float | None, tag: str | None) -> Result | Pending:
         started, accepted, plan, link = time.monotonic(), time.time(), self._steering.plan, self._link
         engine, bundle = plan.engine, plan.engine.bundle
         thresholds = plan.policy.thresholds if threshold is None else per_exit(threshold, bundle.early_exits)

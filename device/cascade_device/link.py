@@ -11,7 +11,8 @@ from cascade_broker.reports import DeviceStatus, Usage
 from cascade_broker.settings import BrokerSettings
 from cascade_broker.uplink import Uplink
 from cascade_device.auditor import Auditor
-from cascade_device.budget import DataBudget, Ledger
+from cascade_device.budget import DataBudget
+from cascade_device.ledger import Ledger
 from cascade_device.offload import Offloader
 from cascade_device.reporter import USAGE_FILE, Reporter
 from cascade_device.spool import Spool
@@ -34,7 +35,9 @@ class Link:
         if group is not None:
             self.connection.subscribe(topics.config(group=group), partial(self._on_config, "group"), qos=1)
         self.connection.subscribe(topics.config(device=device), partial(self._on_config, "device"), qos=1)
-        self.budget = DataBudget(state.load(USAGE_FILE, Ledger))
+        ledger = state.load(USAGE_FILE, Ledger)
+        state.save(USAGE_FILE, ledger)  # a disk that refuses this may have refused the last boot's count too
+        self.budget = DataBudget(ledger, trusted=not state.amnesia)
         self.uplink = Uplink(self.connection, device, allow=self.budget.spend)
         self.offloader = Offloader(self.uplink, self.budget)
         self.auditor = Auditor(self.uplink, self.budget, steering)

@@ -2,7 +2,8 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from cascade_broker.reports import Result
 from cascade_core.errors import InputError
@@ -13,22 +14,36 @@ from cascade_device.sources.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-MAX_UNDER_WAY = 4096  # results that wait behind an earlier frame's
+MAX_UNSHOWN = 4096  # results that wait behind an earlier frame's
 
 
-def results_of(device: Device, source: Source, *, keep_pace: bool) -> Iterator[Result]:
-    """Yield the results in the frames' order. With `keep_pace`, the next frame does not wait for a worker's reply."""
+def feed(device: Device, source: Source, show: Callable[[Result], None], *, keep_pace: bool) -> None:
+    """Call `show` with each result, in the frames' order and as soon as it is known.
+
+    With `keep_pace`, the next frame does not wait for a worker's reply.
+    """
+
+    def finish(pending: Pending) -> None:
+        show(pending.result())
+
     watchdog = Watchdog()
-    under_way: deque[Pending] = deque()
-    for frame in source:
-        watchdog.alive()
-        device.report_source(source.problem)
-        if frame is not None:
+    unshown: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(1, "cascade-results") as later:
+        for frame in source:
+            watchdog.alive()
+            device.report_source(source.problem)
+            while unshown and (unshown[0].done() or len(unshown) > MAX_UNSHOWN):
+                unshown.popleft().result()
+            if frame is None:
+                continue
             try:
-                under_way.append(device.submit(frame.sample, tag=frame.name))
+                pending = device.submit(frame.sample, tag=frame.name)
             except InputError as error:
                 log.warning("skipped %a: %s", frame.name, repr(str(error))[1:-1])
-        while under_way and (under_way[0].done() or not keep_pace or len(under_way) > MAX_UNDER_WAY):
-            yield under_way.popleft().result()
-    for pending in under_way:
-        yield pending.result()
+                continue
+            if keep_pace:
+                unshown.append(later.submit(finish, pending))
+            else:
+                finish(pending)
+        for shown in unshown:
+            shown.result()

@@ -100,10 +100,12 @@ class Offloader:
         offload.coding_seconds += now - started
         if now >= offload.deadline:
             return "timeout"
-        if not self._budget.spend(request_size(len(payload), len(offload.thresholds))):
+        if not self._budget.spend(size := request_size(len(payload), len(offload.thresholds))):
             return "data_cap"
         reply = self._uplink.ask(engine.model, 1, payload, level, offload.deadline - now, offload.thresholds)
-        if not (reply.done() and isinstance(reply.result(), Failure)):  # refused before it left
+        if reply.done() and isinstance(reply.result(), Failure):  # refused before it left
+            self._budget.refund(size)
+        else:
             offload.sent_bytes += len(payload)
         reply.add_done_callback(lambda reply: self._on_reply(offload, reply, done))
         return None

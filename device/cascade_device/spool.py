@@ -69,7 +69,7 @@ class Spool:
         """Bring the journal up to date. A disk that refuses is tried again later, with the whole queue."""
         added, self._unwritten = b"".join(self._unwritten), []
         failed = self._retry_at > -math.inf
-        if not (added or failed or (closing and self._journal_bytes)) or (now < self._retry_at and not closing):
+        if not (added or failed or closing) or (now < self._retry_at and not closing):
             return
         if closing or self._journal_bytes is None or self._journal_bytes > 2 * self._bytes + 65_536:
             whole = b"cascade-spool 1 overflowed %d\n" % self.overflowed + b"".join(_entry(*item) for item in self)
@@ -77,6 +77,9 @@ class Spool:
         else:
             self._journal_bytes = self._journal_bytes + len(added) if self._state.append(FILE, added) else None
         self._retry_at = now + RETRY_SECONDS if self._journal_bytes is None else -math.inf
+        if closing and self._messages and (self._journal_bytes is None or self._state.folder is None):
+            lost = sum(message.frames for message in self._messages.values())
+            log.warning("up to %d unpublished results are lost, for want of a state folder that can be written", lost)
 
     def _replay(self, journal: bytes) -> None:
         first, *lines = journal.split(b"\n")

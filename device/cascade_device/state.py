@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -38,14 +38,15 @@ class State:
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
         self._failures: dict[str, str] = {}
-        self._holder: int | None = None
+        self._holder: BinaryIO | None = None
+        self.amnesia = False
+        """Something that an earlier boot knew may be missing: the folder is unwritable or taken, or a file damaged."""
         self._attempt(LOCK, self._hold)
-        self._failures.clear()  # only what is lost counts as a problem
+        self._failures.clear()  # the next write will tell, and unlike the lock it is tried again
 
     def close(self) -> None:
         if self._holder is not None:
-            os.close(self._holder)
-            self._holder = None
+            self._holder.close()
 
     @property
     def problem(self) -> str | None:
@@ -60,6 +61,7 @@ class State:
             return b""
         except OSError as error:
             log.warning("cannot read %s (%s); starting without it", error.filename, error.strerror)
+            self.amnesia = True
             return b""
 
     def load(self, name: str, kind: type[Record]) -> Record:
@@ -68,6 +70,7 @@ class State:
             with suppress(ValidationError):
                 return kind.model_validate_json(data)
             log.warning("%s in %s is damaged or from a later release; starting without it", name, self.folder)
+            self.amnesia = True
         return kind()
 
     def save(self, name: str, record: BaseModel) -> bool:
@@ -92,12 +95,12 @@ class State:
             return
         import fcntl
 
-        self._holder = os.open(path, os.O_CREAT | os.O_RDONLY, 0o600)
+        self._holder = path.open("ab")
         try:
             fcntl.flock(self._holder, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             log.warning("another device is using %s; this one keeps its state in memory only", self.folder)
-            self.folder = None
+            self.folder, self.amnesia = None, True
 
     def _attempt(self, name: str, write: Callable[[Path], None]) -> bool:
         if self.folder is None:
@@ -109,6 +112,7 @@ class State:
             if not self._failures:
                 log.warning("cannot write to %s (%s); state is kept in memory for now", self.folder, error.strerror)
             self._failures[name] = f"cannot write to the state folder: {error.strerror}"
+            self.amnesia = True
             return False
         self._failures.pop(name, None)
         return True

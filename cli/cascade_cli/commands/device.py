@@ -2,10 +2,12 @@
 
 import argparse
 import logging
-import signal
+from collections.abc import Callable
 from pathlib import Path
+from threading import Thread
 
 from cascade_cli import options
+from cascade_cli.signals import stop_on_signal
 from cascade_core.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_connection_options(parser)
 
 
+def _on_signal(stop: Callable[[], None]) -> None:
+    def wait() -> None:
+        signalled.wait()
+        stop()
+
+    signalled = stop_on_signal()
+    Thread(target=wait, daemon=True).start()
+
+
 def run(args: argparse.Namespace) -> None:
     options.resolve(args)
     if args.bundle is None or args.source is None:
@@ -50,8 +61,12 @@ def run(args: argparse.Namespace) -> None:
 
     from cascade_broker import reports
     from cascade_device import Device
-    from cascade_device.loop import results_of
+    from cascade_device.loop import feed
     from cascade_device.sources import open_source
+
+    def show(result: reports.Result) -> None:
+        if not args.quiet:
+            print(reports.encode(result).decode(), flush=True)
 
     config = {key: value for key in CONFIG_OPTIONS if (value := getattr(args, key)) is not None}
     with (
@@ -68,12 +83,9 @@ def run(args: argparse.Namespace) -> None:
             spool_bytes=args.spool_mb << 20,
         ) as device,
     ):
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: source.stop())
+        _on_signal(source.stop)
         device.settle()
-        for result in results_of(device, source, keep_pace=source.live or args.fps is not None):
-            if not args.quiet:
-                print(reports.encode(result).decode(), flush=True)
+        feed(device, source, show, keep_pace=source.live or args.fps is not None)
 
     status = device.status()
     counts = status.counters
