@@ -16,6 +16,8 @@ from cascade_core.errors import CascadeError
 Kind = Literal["mosquitto", "embedded"]
 _HOST = "127.0.0.1"
 _START_TIMEOUT = 60.0
+# With the default queue of 1,000, a subscriber to a large fleet's retained statuses loses some of them.
+_MOSQUITTO = "allow_anonymous true\nset_tcp_nodelay true\nmax_queued_messages 100000\nlog_type error\n"
 
 
 def free_port(port: int = 0) -> int:
@@ -84,5 +86,5 @@ class LocalBroker:
             importlib.import_module("amqtt")  # If it is missing, the command line then names the extra to install.
             return [sys.executable, "-m", "cascade_broker.embedded", str(self.port)]
         config = folder / "mosquitto.conf"
-        config.write_text(f"listener {self.port} {_HOST}\nallow_anonymous true\nset_tcp_nodelay true\nlog_type error\n")
+        config.write_text(f"listener {self.port} {_HOST}\n{_MOSQUITTO}")
         return ["mosquitto", "-c", str(config)]

@@ -5,6 +5,7 @@ import difflib
 import importlib
 import os
 import pkgutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -148,9 +149,9 @@ def _refuse_unknown(keys: set[str], path: Path) -> None:
         raise InputError(f"{path} has the unknown key {shown!r}; {remedy}")
 
 
-def resolve(args: argparse.Namespace) -> None:
+def resolve(args: argparse.Namespace, environ: Mapping[str, str] = os.environ) -> None:
     """Fill in the options that no flag gave. Paths in the file are relative to the file."""
-    path = getattr(args, "config", None) or Path(os.environ.get("CASCADE_CONFIG", ""))
+    path = getattr(args, "config", None) or Path(environ.get("CASCADE_CONFIG", ""))
     file = _read_file(path) if path.name else {}
     options: list[_Option] = args._options
     _refuse_unknown(set(file) - {option.action.dest for option in options}, path)
@@ -160,8 +161,8 @@ def resolve(args: argparse.Namespace) -> None:
         if getattr(args, key) not in (None, []):
             continue
         variable = f"CASCADE_{key.upper()}"
-        if os.environ.get(variable):
-            value = option.read([os.environ[variable]], variable, Path())
+        if environ.get(variable):
+            value = option.read([environ[variable]], variable, Path())
         elif file.get(key):
             value = option.read(file[key], f"`{key}` in {path}", path.parent)
         else:
@@ -169,8 +170,8 @@ def resolve(args: argparse.Namespace) -> None:
         setattr(args, key, value)
     if len(file.get("password", [])) > 1:
         raise InputError(f"`password` in {path} reads as a list; put it in quotes")
-    if os.environ.get("CASCADE_PASSWORD") and not password_flag:
-        args.password = os.environ["CASCADE_PASSWORD"]
+    if environ.get("CASCADE_PASSWORD") and not password_flag:
+        args.password = environ["CASCADE_PASSWORD"]
     elif getattr(args, "password_file", None):
         args.password = read_text(args.password_file, 4096).rstrip("\n")
     else:
@@ -190,3 +191,14 @@ def broker_settings(args: argparse.Namespace) -> BrokerSettings:
         keepalive=args.keepalive,
         max_message_bytes=args.max_message_bytes,
     )
+
+
+def other_broker(urls: list[str] | None, config: Path | None, prefix: str) -> BrokerSettings | None:
+    """A second broker's settings, if any. It inherits only the prefix: the first's login must not be sent to it."""
+    if not urls and not config:
+        return None
+    parser = argparse.ArgumentParser()
+    add_connection_options(parser)
+    args = parser.parse_args([], argparse.Namespace(broker=urls, config=config, prefix=None if config else prefix))
+    resolve(args, {})
+    return broker_settings(args)

@@ -1,0 +1,198 @@
+"""Turns requests into replies on a pool of threads. It knows nothing of MQTT."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+
+from cascade_broker import messages
+from cascade_broker.messages import TOP, Answer, Hello, Offer, Refusal, Reply, Request, Why, to_ms
+from cascade_broker.uplink import Failure, Uplink
+from cascade_core.errors import InputError, PayloadError
+from cascade_core.runner import Guess
+from cascade_worker.backlog import Backlog, Job
+from cascade_worker.catalog import Catalog, Onward, Service
+
+log = logging.getLogger(__name__)
+
+_COUNTED_AS = {Why.BUSY: "busy", Why.DRAINING: "busy"}
+_RESERVE, _LEAST_RESERVE = 0.1, 0.01
+"""The share of its time, and the seconds, that a cloudlet keeps back to send its own guess."""
+
+
+class Server:
+    """`receive` never blocks. `send(device, data)` is called from any thread. A cloudlet has an `uplink`."""
+
+    def __init__(
+        self, catalog: Catalog, route: str, threads: int, send: Callable[[str, bytes], object], uplink: Uplink | None
+    ) -> None:
+        self.accepting = True
+        self.inference_s = 0.0
+        self.running: list[Job | None] = [None] * threads
+        """What each thread is doing."""
+        self._catalog, self._route, self._send, self._uplink = catalog, route, send, uplink
+        self._backlog = Backlog(threads)
+        self._counts: Counter[str] = Counter()
+        self._forwarded = 0
+        self._seconds = 0.0
+        self._closed = self._reported_failure = False
+        self._lock = threading.RLock()
+        self._work, self._idle = threading.Condition(self._lock), threading.Condition(self._lock)
+
+    def start(self) -> None:
+        for number in range(len(self.running)):
+            threading.Thread(
+                target=self._serve, args=(number,), name=f"cascade-inference-{number}", daemon=True
+            ).start()
+
+    def close(self, patience: float) -> None:
+        """Refuse new requests, and give those already taken up to `patience` seconds."""
+        with self._lock:
+            self.accepting = False
+            self._idle.wait_for(lambda: not (self._backlog or self._backlog.running or self._forwarded), patience)
+            self._closed = True
+            self._work.notify_all()
+
+    def counts(self) -> dict[str, int]:
+        with self._lock:
+            return {**self._counts, "queued": len(self._backlog)}
+
+    def load(self) -> float:
+        """Seconds that a new request would spend here."""
+        return self._backlog.wait() + self._seconds
+
+    def receive(self, device: str, data: bytes, direct: bool = True) -> None:
+        """Handle a message from `device`. One that is not `direct` went to every worker, and only a hello may."""
+        try:
+            message = messages.decode_request(data)
+        except PayloadError:
+            if direct:
+                self._count("requests")
+                self._refuse(device, messages.request_id(data), Why.MALFORMED)
+            return
+        service = self._catalog.services.get(message.model)
+        if isinstance(message, Hello):
+            if service and self.accepting:
+                self._reply(device, Offer(message.id, to_ms(self.load()), self._route))
+            elif direct:
+                self._reply(device, Refusal(message.id, 0, Why.DRAINING if service else Why.UNKNOWN_MODEL))
+        elif direct:
+            self._admit(device, message, service)
+
+    def _admit(self, device: str, request: Request, service: Service | None) -> None:
+        why, turned_away = None, []
+        with self._lock:
+            self._counts["requests"] += 1
+            if service is None or service.tier != request.tier:
+                why = Why.UNKNOWN_MODEL
+            elif len(request.thresholds) not in (0, service.thresholds):
+                why = Why.MALFORMED
+            elif not self.accepting:
+                why = Why.DRAINING
+            else:
+                job = Job(device, request, time.monotonic(), service.seconds)
+                turned_away = self._backlog.offer(job, service.measured_at)
+                self._work.notify()
+        if why:
+            self._refuse(device, request.id, why)
+        for job in turned_away:
+            self._refuse(job.device, job.request.id, Why.BUSY)
+
+    def _serve(self, number: int) -> None:
+        while True:
+            with self._lock:
+                while not self._backlog and not self._closed:
+                    self._idle.notify_all()
+                    self._work.wait()
+                if self._closed:
+                    return
+                now = time.monotonic()
+                job, late = self._backlog.take(now)
+            for other in late:
+                if now < other.deadline:
+                    self._refuse(other.device, other.request.id, Why.BUSY)
+                else:
+                    self._count("expired")
+            if job:
+                self.running[number] = job
+                self._run(job)
+                self.running[number] = None
+                with self._lock:
+                    self._backlog.done()
+
+    def _run(self, job: Job) -> None:
+        service = self._catalog.services.get(job.request.model)
+        if service is None:
+            return self._refuse(job.device, job.request.id, Why.UNKNOWN_MODEL)
+        started = time.monotonic()
+        try:
+            guess, onward = service.run(job.request)
+        except (PayloadError, InputError):
+            return self._refuse(job.device, job.request.id, Why.MALFORMED)
+        except Exception:
+            if not self._reported_failure:
+                self._reported_failure = True
+                log.exception("inference failed; later failures are only counted")
+            return self._refuse(job.device, job.request.id, Why.FAILED)
+        now = time.monotonic()
+        if onward:
+            self._forward(job, service, guess, onward, now)
+        else:
+            self._answer(job, guess, True)
+        with self._lock:
+            service.observe(now - started, now)
+            self._seconds = service.seconds
+            self.inference_s += now - started
+        return None
+
+    def _forward(self, job: Job, service: Service, guess: Guess | None, onward: Onward, now: float) -> None:
+        assert self._uplink and service.next_model  # a service stops short of the last stage only on a cloudlet
+        with self._lock:
+            self._counts["forwarded"] += 1
+            self._forwarded += 1
+        left = job.deadline - now
+        left -= max(_LEAST_RESERVE, left * _RESERVE)
+        payload, level, thresholds = onward
+        tier, background = service.tier + 1, job.request.background
+        reply = self._uplink.ask(service.next_model, tier, payload, level, left, thresholds, background)
+        reply.add_done_callback(partial(self._relay, job, guess))
+
+    def _relay(self, job: Job, guess: Guess | None, future: Future[Answer | Failure]) -> None:
+        reply = future.result()
+        if isinstance(reply, Answer):
+            self._send_answer(job, reply.exit, reply.confident, reply.top, reply.fallback)
+        else:
+            self._count("fallbacks")
+            self._answer(job, guess, False)
+        with self._lock:
+            self._forwarded -= 1
+            self._idle.notify_all()
+
+    def _answer(self, job: Job, guess: Guess | None, confident: bool) -> None:
+        if guess is None:  # a cloudlet without an exit has no guess to fall back on
+            self._refuse(job.device, job.request.id, Why.FAILED)
+        else:
+            top = tuple([(index, max(0.0, min(share, 1.0))) for index, share in guess.top(TOP)])
+            self._send_answer(job, guess.exit, confident, top, not confident)
+
+    def _send_answer(
+        self, job: Job, exit_: int, confident: bool, top: tuple[tuple[int, float], ...], fallback: bool
+    ) -> None:
+        held = to_ms(time.monotonic() - job.arrived)
+        self._count("answered")
+        self._reply(job.device, Answer(job.request.id, to_ms(self.load()), held, exit_, confident, top, fallback))
+
+    def _refuse(self, device: str, id_: int | None, why: Why) -> None:
+        self._count(_COUNTED_AS.get(why, "refused"))
+        if id_ is not None:
+            self._reply(device, Refusal(id_, to_ms(self.load()), why))
+
+    def _reply(self, device: str, reply: Reply) -> None:
+        self._send(device, messages.encode(reply))
+
+    def _count(self, name: str) -> None:
+        with self._lock:
+            self._counts[name] += 1
