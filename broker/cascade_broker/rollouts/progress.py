@@ -19,3 +19,10 @@ class Progress:
     def __str__(self) -> str:
         percent = f" {self.percent}%" if self.state == "downloading" else ""
         return f"{self.bundle[:8]} {self.state}{percent}" + (f": {self.detail}" if self.detail else "")
+
+
+def is_news(new: Progress | None, old: Progress | None, seconds: float) -> bool:
+    """Whether `new` is worth a message, so many seconds after `old`. A download takes about twenty at most."""
+    if new and old and (new.number, new.bundle) == (old.number, old.bundle) and new.state == old.state == "downloading":
+        return bool(new.detail and not old.detail) or (new.percent >= old.percent + 10 and seconds >= 2)
+    return new != old
