@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import ConfigDict, Field, PlainSerializer, TypeAdapter, ValidationError, with_config
 
 from cascade_broker.config import Level
+from cascade_broker.rollouts.progress import Progress
 from cascade_core.errors import PayloadError
 
 MAX_REPORT_BYTES = 1 << 16
@@ -150,6 +151,7 @@ class DeviceStatus:
     latency_ms: Latency | None = None
     bytes: Usage | None = None
     audit: Audit | None = None
+    rollout: Annotated[Progress | None, Field(description="how far the latest rollout has come")] = None
     source_error: Annotated[str | None, Field(description="what is wrong with the camera now")] = None
     problems: Annotated[dict[str, str], Field(description="what is wrong now, such as `disk` or `duplicate_id`")] = (
         field(default_factory=dict)
@@ -176,6 +178,10 @@ class Ladder:
     bundle: str
     points: tuple[Point, ...]
     default: Annotated[_Count, Field(description="the index of the point that applies without config")]
+    curve: Annotated[
+        tuple[tuple[float, float, float, float], ...],
+        Field(description="[threshold, local share, bytes a frame, disagreement], with that threshold on every exit"),
+    ] = ()
 
 
 Report = TypeVar("Report", Result, Summary, DeviceStatus, Ladder)

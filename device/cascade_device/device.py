@@ -1,6 +1,7 @@
 """The paper's Algorithm 1 on a device: answer if confident, otherwise ask a worker, otherwise fall back."""
 
 import itertools
+import logging
 import os
 import re
 import socket
@@ -8,6 +9,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -22,7 +24,7 @@ from cascade_core.interpreter import Array
 from cascade_core.samples import Source, prepare
 from cascade_device.audit import Case
 from cascade_device.engine import Engine
-from cascade_device.levels import Levels, SavedLevels
+from cascade_device.levels import Levels, SavedLevels, check_fit
 from cascade_device.link import Link
 from cascade_device.offload import Offload
 from cascade_device.pending import Pending
@@ -32,6 +34,9 @@ from cascade_device.state import State, default_folder
 from cascade_device.status import Describer
 from cascade_device.steering import Plan, Steering
 from cascade_device.tally import Tally
+from cascade_device.updates import Updates
+
+log = logging.getLogger(__name__)
 
 TOP = 5
 MAX_TAG = 256  # characters
@@ -47,6 +52,7 @@ class Device:
     broker's user name, or else the host's name. `config` holds this device's own config keys, which the fleet's
     override. `threads` and `delegate` (a shared library's path) go to TFLite. `state_dir` keeps config, spooled
     results and the count of bytes over a reboot: by default a folder in `~/.local/state/cascade`, and none if False.
+    With `updates` off, the device ignores rollouts.
     """
 
     def __init__(
@@ -61,6 +67,7 @@ class Device:
         delegate: str | None = None,
         state_dir: str | os.PathLike[str] | Literal[False] | None = None,
         spool_bytes: int = SPOOL_BYTES,
+        updates: bool = True,
     ) -> None:
         settings = None if broker is None else BrokerSettings.parse(broker)
         self.id = check_name(_default_id(settings) if device_id is None else device_id, "device id")
@@ -68,20 +75,32 @@ class Device:
         if not 1 <= threads <= 256 or spool_bytes < 0:
             raise InputError("threads must be from 1 to 256, and the spool's size cannot be negative")
         own = Config.of(config or {})
-        self._load = partial(Engine.load, threads=threads, delegate=delegate)
-        engine = self._load(bundle)
+        installed = (bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)).device_copy()
+        check_fit(own, installed)
         if state_dir is None and settings:
             state_dir = default_folder(self.id, settings)
-        self._state = State(Path(state_dir).expanduser() if state_dir else None)
-        self._steering = Steering(engine, Levels(own, group, self._state.load(CONFIG_FILE, SavedLevels), engine.bundle))
+        self._load = partial(Engine, threads=threads, delegate=delegate)
+        self._installed, self._warned_of_list = installed.id, False
         self._tally, self._numbers = Tally(), itertools.count()
-        self._describer = Describer(self.id, group, self._steering, self._tally)
         self._working: set[int] = set()  # threads that are doing a frame's local work
         self._under_way: set[Pending] = set()
         self._closed = False
-        self._link = Link(settings, self._describer, self._steering, self._state, spool_bytes) if settings else None
-        if self._link:
-            self._link.start()
+        with ExitStack() as undo:
+            self._state = state = State(Path(state_dir).expanduser() if state_dir else None)
+            undo.callback(state.close)
+            self._updates = Updates(
+                installed, self.id, group, state if updates else State(None),
+                load=self._load, switch=self._switch, frames=self._tally.frames,
+            )  # fmt: skip
+            engine = self._updates.first_engine()
+            self._steering = Steering(engine, Levels(own, group, state.load(CONFIG_FILE, SavedLevels), engine.bundle))
+            self._describer = Describer(self.id, group, self._steering, self._tally, self._updates)
+            self._link = Link(settings, self._describer, self._steering, state, spool_bytes) if settings else None
+            undo.pop_all()
+        if link := self._link:
+            if updates:
+                self._updates.follow(link.connection, link.uplink, link.budget.download)
+            link.start()
 
     @property
     def bundle(self) -> Bundle:
@@ -122,11 +141,11 @@ class Device:
         if self._link:
             self._link.settle(timeout)
 
-    def switch_bundle(self, bundle: Engine | Bundle | str | os.PathLike[str]) -> None:
+    def switch_bundle(self, bundle: Bundle | str | os.PathLike[str]) -> None:
         """Load another bundle, and then use it from the next frame. Frames under way finish with the old one."""
-        self._steering.switch(bundle if isinstance(bundle, Engine) else self._load(bundle))
-        if self._link:
-            self._link.follow_bundle()
+        engine = self._load((bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)).device_copy())
+        self._switch(engine)
+        self._installed = engine.bundle.id
 
     def status(self) -> DeviceStatus:
         """What the device would publish as its status now."""
@@ -142,6 +161,7 @@ class Device:
         """Finish the frames under way, publish or spool their results, and disconnect."""
         if not self._closed:
             self._closed = True
+            self._updates.close()
             while self._working - {threading.get_ident()}:
                 time.sleep(0.001)
             wait(self._under_way.copy())
@@ -155,6 +175,20 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _switch(self, engine: Engine) -> None:
+        self._steering.switch(engine)
+        if self._link:
+            self._link.follow_bundle()
+
+    def _thresholds(self, plan: Plan, threshold: float | Sequence[float]) -> tuple[float, ...]:
+        bundle = plan.engine.bundle
+        if bundle.id == self._installed or not isinstance(threshold, list | tuple):
+            return per_exit(threshold, bundle.early_exits)
+        if not self._warned_of_list:
+            self._warned_of_list = True
+            log.warning("a rollout has replaced the bundle that the list of thresholds is for; using the config's")
+        return plan.policy.thresholds
+
     def _start(self, frame: Source, threshold: Threshold, timeout: float | None, tag: str | None) -> Result | Pending:
         self._working.add(thread := threading.get_ident())
         try:
@@ -167,12 +201,14 @@ class Device:
     def _answer(self, frame: Source, threshold: Threshold, timeout: float | None, tag: str | None) -> Result | Pending:
         started, accepted, plan, link = time.monotonic(), time.time(), self._steering.plan, self._link
         engine, bundle = plan.engine, plan.engine.bundle
-        thresholds = plan.policy.thresholds if threshold is None else per_exit(threshold, bundle.early_exits)
+        thresholds = plan.policy.thresholds if threshold is None else self._thresholds(plan, threshold)
         timeout = plan.config.timeout_ms / 1000 if timeout is None else seconds(timeout)
         try:
             sample = prepare(frame, bundle.manifest.input)
             guess, confident, tensor = engine.run(sample, thresholds)
-        except InputError:
+        except Exception:
+            if self._updates.reverts(engine, frame):
+                return self._answer(frame, threshold, timeout, tag)
             self._tally.add_unreadable()
             raise
         assert guess is not None  # every bundle has an exit on the device

@@ -1,9 +1,7 @@
 """A loaded bundle that any thread may use."""
 
-import os
 from collections.abc import Sequence
 from threading import Lock
-from typing import Self
 
 from cascade_core.bundle import Bundle
 from cascade_core.codec import Codec
@@ -21,11 +19,6 @@ class Engine:
         self._delegate = delegate
         self._runner, self._running = Runner(bundle, 0, threads, delegate), Lock()
         self._codecs, self._coding = [Codec(cut, bundle.parts) for cut in bundle.manifest.cuts[:1]], Lock()
-
-    @classmethod
-    def load(cls, bundle: Bundle | str | os.PathLike[str], threads: int, delegate: str | None) -> Self:
-        """From a file, only the device's parts are kept in memory."""
-        return cls(bundle if isinstance(bundle, Bundle) else Bundle.open(bundle).device_copy(), threads, delegate)
 
     def run(self, sample: Array, thresholds: Sequence[float]) -> Outcome:
         with self._running:

@@ -28,7 +28,6 @@ class Levels:
     """No I/O, and not thread-safe."""
 
     def __init__(self, own: Config, group: str | None, saved: SavedLevels, bundle: Bundle) -> None:
-        check_fit(own, bundle)
         self._own, self._group = own, group
         self._good: dict[Level, tuple[bytes, Config]] = {}
         self._bad: dict[Level, tuple[str, str]] = {}

@@ -58,6 +58,7 @@ class Link:
         self.connection.will = Will(topic, reports.encode(self._describer.will()))
         if model := self._steering.plan.engine.model:
             self.uplink.expect(model)
+        self.reporter.wake()
 
     def settle(self, timeout: float) -> None:
         started = time.monotonic()

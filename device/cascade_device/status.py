@@ -7,6 +7,7 @@ from dataclasses import replace
 from cascade_broker.reports import DeviceStatus
 from cascade_device.steering import Steering
 from cascade_device.tally import Tally
+from cascade_device.updates import Updates
 
 SETTLE = 0.1  # seconds for which news waits, so that the three levels of config cause one status and not three
 
@@ -14,10 +15,10 @@ SETTLE = 0.1  # seconds for which news waits, so that the three levels of config
 class Describer:
     """Describes one boot of a device, apart from its link."""
 
-    def __init__(self, device: str, group: str | None, steering: Steering, tally: Tally) -> None:
+    def __init__(self, device: str, group: str | None, steering: Steering, tally: Tally, updates: Updates) -> None:
         self.device, self.group, self.boot = device, group, secrets.token_hex(4)
         self.source_error: str | None = None
-        self._steering, self._tally = steering, tally
+        self._steering, self._tally, self._updates = steering, tally, updates
 
     def will(self) -> DeviceStatus:
         """It has no config: the broker keeps it from the start of a connection, before any config has come."""
@@ -27,7 +28,7 @@ class Describer:
         """All but what moves with each frame."""
         drift = self._steering.plan.drift
         rest = {"drift_alarm": bool(drift and drift.alarm), "source_error": self.source_error, **self._steering.status}
-        return DeviceStatus(online, self.device, self.boot, group=self.group, **rest)
+        return DeviceStatus(online, self.device, self.boot, group=self.group, rollout=self._updates.progress, **rest)
 
     def whole(
         self, online: bool, now: float, rtt: float | None = None, spooled: int = 0, overflowed: int = 0

@@ -16,6 +16,9 @@ class Tally:
         self._unreadable = self._bytes = 0
         self._recent: deque[Result] = deque(maxlen=256)
 
+    def frames(self) -> int:
+        return sum(self._sources.values())
+
     def add(self, result: Result) -> None:
         with self._lock:
             self._sources[result.source] += 1

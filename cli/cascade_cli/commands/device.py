@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(parser, "--delegate", help="a TFLite delegate's shared library")
     add(parser, "--state-dir", type=Path, help="what outlives a reboot (default: in ~/.local/state/cascade)")
     add(parser, "--spool-mb", type=int, default=8, help="room for results during an outage (default: 8)")
+    add(parser, "--no-updates", action="store_true", help="ignore rollouts, and run this bundle alone")
     add(parser, "--offline", action="store_true", help="use no broker")
     options.add_connection_options(parser)
 
@@ -81,6 +82,7 @@ def run(args: argparse.Namespace) -> None:
             delegate=args.delegate,
             state_dir=args.state_dir,
             spool_bytes=args.spool_mb << 20,
+            updates=not args.no_updates,
         ) as device,
     ):
         _on_signal(source.stop)
