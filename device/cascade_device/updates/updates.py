@@ -74,6 +74,8 @@ class Updates:
         """What the latest rollout left, if it still works. It needs no network."""
         engine = self._slots.first_engine()
         self._use(engine, 0)
+        goal = self._goal()
+        self.progress = _shown(self._outcome(goal) or replace(goal, state="waiting"))
         return engine
 
     def follow(self, connection: Connection, uplink: Uplink, allow: Callable[[int], bool]) -> None:
@@ -127,6 +129,16 @@ class Updates:
         entry = wanted(self._orders.values(), self._device)
         return Progress(*((entry.bundle, entry.number) if entry else (self._slots.installed.id, 0)), "active")
 
+    def _slot(self, goal: Progress) -> str | None:
+        return None if goal.bundle == self._slots.installed.id else goal.bundle
+
+    def _outcome(self, goal: Progress) -> Progress | None:
+        """How it ended, if it has. A bundle that failed is tried again only for a new rollout."""
+        record, failed = self._slots.record, self._slots.record.failed
+        if self._slot(goal) == record.active:
+            return goal
+        return failed if failed and (failed.bundle, failed.number) == (goal.bundle, goal.number) else None
+
     def _step(self) -> None:
         assert self._network is not None
         self._task.pause(SETTLE)
@@ -134,16 +146,14 @@ class Updates:
         with slots.lock:
             if self._orders != slots.record.orders:
                 slots.change(orders=self._orders)
-            goal, failed = self._goal(), slots.record.failed
-            slot = None if goal.bundle == slots.installed.id else goal.bundle
-            arrived = slot == slots.record.active
-            if arrived or (failed and (failed.bundle, failed.number) == (goal.bundle, goal.number)):
-                self._report((goal if goal.number else None) if arrived else failed)
+            goal = self._goal()
+            if outcome := self._outcome(goal):
+                self._report(outcome)
                 self._network.uplink.expect(*filter(None, [self._model]))
                 slots.tidy()
                 return
         try:
-            self._reach(self._network, goal, slot)
+            self._reach(self._network, goal)
         except StalledError as error:
             self._report(replace(goal, state="waiting", detail=str(error)))
             raise
@@ -151,8 +161,8 @@ class Updates:
             self._fail(goal, str(error))
             self._task.poke()  # to tidy up
 
-    def _reach(self, network: _Network, goal: Progress, slot: str | None) -> None:
-        slots = self._slots
+    def _reach(self, network: _Network, goal: Progress) -> None:
+        slots, slot = self._slots, self._slot(goal)
 
         def downloading(percent: int, waiting: str | None) -> None:
             # Trying again is no news until it gets somewhere.
@@ -173,7 +183,7 @@ class Updates:
             self._use(engine, self._frames())
             self._switch(engine)
         log.info("switched to bundle %s", bundle.id)
-        self._report(replace(goal, detail=None if saved else _UNSAVED) if goal.number else None)
+        self._report(replace(goal, detail=None if saved else _UNSAVED))
 
     def _try_worker(self, network: _Network, goal: Progress, engine: Engine, request: Coded) -> None:
         """Have the self-test's sample classified. A worker's status would not show that the last tier is there too."""
@@ -202,7 +212,12 @@ class Updates:
         self._slots.change(failed=failed, deaths={})
         self._report(failed)
 
-    def _report(self, progress: Progress | None) -> None:
+    def _report(self, progress: Progress) -> None:
         now = time.monotonic()
-        if is_news(progress, self.progress, now - self._reported_at):
-            self.progress, self._reported_at = progress, now
+        if is_news(_shown(progress), self.progress, now - self._reported_at):
+            self.progress, self._reported_at = _shown(progress), now
+
+
+def _shown(progress: Progress) -> Progress | None:
+    """A device that no rollout concerns pays no bytes to say so."""
+    return progress if progress.number or progress.state != "active" else None
