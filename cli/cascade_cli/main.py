@@ -41,6 +41,8 @@ EXTRAS = {
     "huggingface_hub": "models",
     "safetensors": "models",
     "amqtt": "broker",
+    "aiohttp": "dashboard",
+    "prometheus_client": "dashboard",
     "av": "camera",
     "cryptography": "fleet",
     "packaging": "fleet",

@@ -25,6 +25,11 @@ MAX_EXPANSION = 8  # parts are stored as they are, and weights hardly compress i
 _SCHEMA = TypeAdapter(Manifest)
 
 
+def model_digest(content: bytes) -> str:
+    """Name a `.tflite`, as a manifest's `source` does."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 class Bundle:
     """A verified bundle, in memory. Tier 0 is the device, and each cut starts another tier."""
 
@@ -87,6 +92,7 @@ class Bundle:
             if hashlib.sha256(data).hexdigest() != self.manifest.parts.get(name):
                 raise ValueError(f"the hash of {name!r} is wrong")
         needed = set().union(*map(self._parts_of, range(self.tiers)))
+        needed.update(filter(None, [self.manifest.reference]))
         if needed != set(self.manifest.parts) or set(self.parts) not in (needed, self._parts_of(0)):
             raise ValueError("a part is missing")
 
@@ -125,7 +131,7 @@ class Bundle:
         facts += [(manifest.parts[stage.model], stage.reads, stage.writes) for stage in stages]
         for cut in manifest.cuts[tier - 1 :]:
             facts += [cut.tensor.shape, cut.tensor.dtype]
-            facts += [(level.kind, level.step, level.bands, level.scale) for level in cut.levels]
+            facts += [(level.kind, level.step, level.gain, level.bands, level.scale) for level in cut.levels]
             if transform := cut.transform:
                 facts += [manifest.parts[transform.synthesis], manifest.parts[transform.order], transform.bands]
         return hashlib.sha256(json.dumps(facts).encode()).digest()[:8]

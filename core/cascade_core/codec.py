@@ -18,6 +18,12 @@ from cascade_core.manifest import Cut, Level, Transform
 ROUNDING = 0.4
 
 
+def quantize(steps: Array) -> Array:
+    """Round coefficients, given in steps, to the integers that are sent."""
+    rounded: Array = (steps + np.copysign(np.float32(ROUNDING), steps)).clip(-LIMIT, LIMIT).astype(np.int32)
+    return rounded
+
+
 class Codec:
     """The codec of one cut, at any of its levels. Not thread-safe."""
 
@@ -31,8 +37,8 @@ class Codec:
         level = self._levels[number]
         if level.kind == "transform":
             return self._transform.encode(tensor, level)
-        if level.kind == "lossless":
-            return zlib.compress(tensor.tobytes(), 1)
+        if level.is_exact:
+            return zlib.compress(tensor.tobytes(), 0 if level.kind == "raw" else 1)
         image = Image.fromarray(tensor[:, :, 0] if tensor.shape[2] == 1 else tensor)
         buffer = io.BytesIO()
         image.resize(self._sent_size(level), Image.Resampling.BICUBIC).save(
@@ -46,7 +52,7 @@ class Codec:
         level = self._levels[number]
         if level.kind == "transform":
             return self._transform.decode(payload, level)
-        return self._inflate(payload) if level.kind == "lossless" else self._read_image(payload, level)
+        return self._inflate(payload) if level.is_exact else self._read_image(payload, level)
 
     @cached_property
     def _transform(self) -> "TransformCodec":
@@ -101,11 +107,11 @@ class TransformCodec:
     def encode(self, tensor: Array, level: Level) -> bytes:
         coder = self._coders[level.bands]
         scaled = self._analysis([tensor])[0].take(self._order[: coder.size]) * np.float32(1 / level.step)
-        scaled += np.copysign(np.float32(ROUNDING), scaled)
-        return coder.encode(scaled.clip(-LIMIT, LIMIT).astype(np.int32))
+        return coder.encode(quantize(scaled))
 
     def decode(self, payload: bytes, level: Level) -> Array:
         coder = self._coders[level.bands]
         coefficients = np.zeros(len(self._order), np.float32)
-        coefficients[self._order[: coder.size]] = coder.decode(payload).astype(np.float32) * np.float32(level.step)
+        step = np.float32(level.step * level.gain)
+        coefficients[self._order[: coder.size]] = coder.decode(payload).astype(np.float32) * step
         return self._synthesis([coefficients])[0]

@@ -1,6 +1,8 @@
 """The one place that talks to the TFLite runtime."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,6 +16,26 @@ except ModuleNotFoundError:  # LiteRT has no wheel for 32-bit ARM; this is the s
 
 Array = NDArray[Any]
 
+_banner = ["pending"]
+
+
+@contextmanager
+def _without_banner() -> Iterator[None]:
+    """The runtime announces XNNPACK on stderr when it first loads a model, and has no switch for that."""
+    try:
+        _banner.pop()  # atomic, so one thread alone gets here
+        saved = os.dup(2)
+    except (IndexError, OSError):
+        yield
+        return
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
 
 class Model:
     """A loaded TFLite model, as a function from its inputs to its outputs. Not thread-safe."""
@@ -26,7 +48,8 @@ class Model:
             raise InputError(f"cannot load the delegate {delegate} ({error}); check its path and driver") from None
         try:
             interpreter = Interpreter(model_content=content, num_threads=threads, experimental_delegates=delegates)
-            interpreter.allocate_tensors()
+            with _without_banner():
+                interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:200]
             raise BundleError(f"TFLite cannot load the model ({cause}); upgrade it or convert the model anew") from None

@@ -72,13 +72,18 @@ class Transform:
 class Level:
     """One strength of a cut's codec."""
 
-    kind: Literal["lossless", "transform", "jpeg", "webp"]
+    kind: Literal["lossless", "raw", "transform", "jpeg", "webp"]  # "raw" is lossless and uncompressed
     step: Annotated[float, Field(gt=0)] = 1.0  # transform: the quantiser's step
+    gain: Annotated[float, Field(gt=0)] = 1.0  # transform: restores some of the energy that the zeros lost
     bands: int = 0  # transform: how many bands are sent
     quality: int = 0  # jpeg, webp
     scale: Annotated[float, Field(gt=0, le=1)] = 1.0  # jpeg, webp: of the image's side
-    bytes: float = 0.0  # measured: mean payload
-    disagreement: Share = 0.0  # measured: with the full model, were every frame sent at this level
+    bytes: float = 0.0  # mean payload
+    disagreement: Share = 0.0  # estimated: with the full model, were every frame sent at this level
+
+    @property
+    def is_exact(self) -> bool:
+        return self.kind in ("lossless", "raw")
 
 
 @dataclass(frozen=True)
@@ -128,6 +133,10 @@ class Manifest:
     default_point: int
     parts: dict[str, str]  # name to SHA-256
     device_share: float = 1.0  # the device's multiply-adds, exits and codec included, over the full model's
+    # One threshold on every exit, with the default point's attempts: (threshold, local share, bytes, disagreement).
+    curve: tuple[tuple[Share, Share, float, Share], ...] = ()
+    source: str = ""  # names the model that this was built from: the start of its SHA-256
+    reference: str | None = None  # that model, if the stages were quantised and so no longer add up to it
 
     def __post_init__(self) -> None:
         edges = [0, *(cut.before for cut in self.cuts), len(self.stages)]

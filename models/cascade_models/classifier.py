@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cascade_core.bundle import model_digest
 from cascade_core.errors import InputError
 from cascade_core.interpreter import Model
 from cascade_models import metadata
@@ -56,6 +57,7 @@ class Classifier:
     sites: list[Site]
     normalization: metadata.Normalization | None
     label_text: str | None
+    digest: str
 
     @property
     def macs(self) -> int:
@@ -91,6 +93,7 @@ def read_classifier(content: bytes) -> Classifier:
         _sites(source, logits),
         metadata.normalization(described),
         metadata.label_text(described, content),
+        model_digest(content),
     )
 
 

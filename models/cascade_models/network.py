@@ -31,6 +31,7 @@ class Network:
     logits: Tensor
     scores: Tensor
     macs: int
+    digest: str
 
     @classmethod
     def of(
@@ -54,7 +55,7 @@ class Network:
             [model.logits, model.scores, *(site.tensor for site in model.sites)], {model.input: fed}
         )
         sites = [replace(site, tensor=tensor) for site, tensor in zip(model.sites, tensors, strict=True)]
-        return cls(beside.spec if beside else spec, tuple(labels), sample, sites, logits, scores, model.macs)
+        return cls(beside.spec if beside else spec, tuple(labels), sample, sites, logits, scores, model.macs, model.digest)
 
     def keep(self, classes: Sequence[int]) -> Self:
         """Return the network that chooses among these classes alone."""

@@ -84,5 +84,6 @@ def toy_bundle(cuts=1, seed=0, attempts=FINE, device_exits=1):
         default_point=2,
         parts={},
         device_share=0.5,
+        curve=((0.0, 1.0, 0.0, 0.2), (0.7, 0.75, 28.0, 0.025), (0.9, 0.55, 50.0, 0.005), (1.0, 0.0, 111.0, 0.001)),
     )
     return Bundle.create(manifest, parts)
