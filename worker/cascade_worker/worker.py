@@ -27,6 +27,7 @@ from cascade_worker.folder import Folder
 from cascade_worker.pool import PoolCheck, shared
 from cascade_worker.presence import Presence
 from cascade_worker.server import Server
+from cascade_worker.updates import Updates
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class Worker:
     Without a `tier` it runs every stage after the device's. With tier 1 and a bundle of two cuts it is a cloudlet,
     which asks tier 2 on the `upstream` broker, or else on its own. `threads` defaults to the number of cores.
     If one request runs for `hang_timeout` seconds, the worker goes offline and sets `failure`.
+    With `updates` it also serves the bundles that rollouts name, and `state_dir` keeps those over a restart.
     """
 
     def __init__(
@@ -61,6 +63,8 @@ class Worker:
         tier: int | None = None,
         upstream: Broker | None = None,
         hang_timeout: float = 30.0,
+        updates: bool = True,
+        state_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         settings = BrokerSettings.parse(broker)
         self.id = check_name(_default_id() if worker_id is None else worker_id, "worker id")
@@ -106,6 +110,7 @@ class Worker:
                     self._folders.append(Folder(Path(source), self.add, self.remove))
                 else:
                     self.add(source)
+            self._updates = Updates(self, tier, Path(state_dir) if state_dir else None) if updates else None
         except BaseException:
             self._disconnect()
             raise
@@ -130,6 +135,8 @@ class Worker:
         if self._stopping.is_set():
             return
         self._stopping.set()
+        if self._updates:
+            self._updates.close()
         if self._pool:
             self.connection.unsubscribe(self._requests)
         # To delete the status now would make devices give up on the answers that are still to come.

@@ -30,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="exit if a request runs so long (default: 30)",
     )
+    add(parser, "--state-dir", type=Path, help="keeps rolled-out bundles over a restart (default: fetch them again)")
+    add(parser, "--no-updates", action="store_true", help="ignore rollouts")
     options.add_connection_options(parser)
 
 
@@ -52,6 +54,8 @@ def run(args: argparse.Namespace) -> None:
         tier=args.tier,
         upstream=options.other_broker(args.upstream, args.upstream_config, args.prefix),
         hang_timeout=args.hang_timeout,
+        updates=not args.no_updates,
+        state_dir=args.state_dir,
     )
     with worker:
         while not (worker.wait_ready(0.1) or worker.failure or stop.is_set()):
