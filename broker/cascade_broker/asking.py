@@ -189,8 +189,8 @@ class Asker(Generic[Ticket]):
             if isinstance(reply, Refusal) and reply.why in (Why.UNKNOWN_MODEL, Why.DRAINING) and not route.pool:
                 route.models.discard(sent.model)
                 self._look_for_workers(now)
-            elif isinstance(reply, Refusal) and reply.why is not Why.BUSY:
-                route.observe(1.0)  # A broken worker refuses quickly, and must not look the fastest for it.
+            elif isinstance(reply, Refusal):
+                route.observe(1.0)  # A full or broken worker refuses quickly, and must not look the fastest.
         ask = self._asks.get(reply.id)
         if ask is None:
             if not sent.probe and self.transit.predict(0) > _HOPELESS_QUEUE and not self._wanted_later(now):
