@@ -9,10 +9,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from cascade_broker.connection import Connection
-from cascade_broker.topics import ALL, check_name
+from cascade_broker.secured.acl import ROLES
+from cascade_broker.topics import ALL, check_name, is_name
 from cascade_cli import options
 from cascade_cli.doctor.findings import Caution, Skipped
-from cascade_core.errors import CascadeError
+from cascade_core.errors import CascadeError, InputError
 
 CHECKS = ("clock", "name", "tls", "login", "acl", "camera", "runtime", "worker")
 # A check whose ground has failed would only repeat that failure, after a wait.
@@ -34,15 +35,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if not (args.config or args.broker or args.bundle or "CASCADE_CONFIG" in os.environ) and _INSTALLED.exists():
+        if not os.access(_INSTALLED, os.R_OK):
+            raise InputError(f"only root may read {_INSTALLED}; run `sudo cascade doctor`")
         args.config = _INSTALLED
+    if not 0 < args.wait <= 3600:
+        raise InputError(f"--wait is {args.wait:g}; give seconds, above 0 and up to 3600")
     options.resolve(args)
     failed: list[str] = []
     with ExitStack() as stack:
         checks = _checks(args, stack)
         for name in (name for name in CHECKS if name in (args.only or CHECKS)):
             try:
-                for ground in (ground for ground in _NEEDS.get(name, []) if ground in failed):
-                    raise Skipped(f"fix {ground} first")
+                if grounds := [ground for ground in failed if ground in _NEEDS.get(name, [])]:
+                    raise Skipped(f"fix {grounds[0]} first")
                 verdict, text = "ok", checks[name]()
             except Skipped as reason:
                 verdict, text = "skip", str(reason)
@@ -63,7 +68,7 @@ def _checks(args: argparse.Namespace, stack: ExitStack) -> dict[str, Callable[[]
     from cascade_core.bundle import Bundle
 
     settings = options.broker_settings(args)
-    device = check_name(args.id or settings.addresses[0].username or "doctor")
+    user = settings.addresses[0].username
     route = check_name(args.route, "route")
 
     @functools.cache
@@ -77,18 +82,24 @@ def _checks(args: argparse.Namespace, stack: ExitStack) -> dict[str, Callable[[]
             raise Skipped("give a BUNDLE to check it")
         return Bundle.open(args.bundle)
 
+    def device() -> str:
+        if user in ROLES:
+            raise Skipped(f"this is the {user}'s login; give a device's --config to check it")
+        # A user's own broker may have user names, such as e-mail addresses, that are no device ids.
+        return check_name(args.id or (user if user and is_name(user) else "doctor"))
+
     def camera() -> str:
         if not args.source:
             raise Skipped("give --source to check it")
-        return machine.camera(args.source, args.wait)
+        return machine.camera(args.source, bundle() if args.bundle else None, args.wait)
 
     return {
         "clock": lambda: machine.clock(datetime.datetime.now(datetime.UTC)),
         "name": lambda: network.names(settings),
         "tls": lambda: network.tls(settings, args.wait),
         "login": lambda: network.login(connection(), args.wait),
-        "acl": lambda: network.acl(connection(), device, args.wait),
+        "acl": lambda: network.acl(connection(), device(), args.wait),
         "camera": camera,
         "runtime": lambda: machine.runtime(bundle()),
-        "worker": lambda: network.worker(connection(), device, bundle(), route, args.wait),
+        "worker": lambda: network.worker(connection(), device(), bundle(), route, args.wait),
     }

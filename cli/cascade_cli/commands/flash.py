@@ -1,6 +1,7 @@
 """`cascade flash`: one device's offline installer, on its SD card or as an archive."""
 
 import argparse
+import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -40,13 +41,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cascade_broker.topics import check_name
     from cascade_core.bundle import Bundle
-    from cascade_device.sources.opening import needs_ffmpeg
+    from cascade_device.sources.opening import check_for_service, needs_ffmpeg
     from cascade_fleet.flash import installer
     from cascade_fleet.flash.boot import LOG, BootPartition
     from cascade_fleet.flash.login import FleetLogin, own_broker_login
     from cascade_fleet.flash.targets import find_target
     from cascade_fleet.provision.roster import device_settings
 
+    if args.fleet_dir and args.broker:
+        raise InputError("--dir and --broker each say where the credential comes from; give one of them")
+    # Variables may name the operator's broker and login for the whole shell session. A typed --dir wins over them.
+    from_folder = bool(args.fleet_dir)
     options.resolve(args)
     if not args.id:
         raise InputError("the device needs an id; give --id, such as --id cam-7")
@@ -59,10 +64,12 @@ def run(args: argparse.Namespace) -> None:
     bundle = Bundle.open(args.bundle)
     given = device_settings(args.group, args.source, args.fps)
 
-    fleet = None if args.broker else FleetLogin(args.fleet_dir, name)
+    fleet = FleetLogin(args.fleet_dir, name) if from_folder or not args.broker else None
+    config = args.config or os.environ.get("CASCADE_CONFIG")
     settings: dict[str, Any] = {"source": "picamera" if card else "usb:0"}
-    settings |= fleet.existing if fleet else own_broker_login(options.broker_settings(args), name, args.config)
+    settings |= fleet.existing if fleet else own_broker_login(options.broker_settings(args), name, config)
     settings |= given
+    check_for_service(settings["source"])
     files = installer.software(bundle, target, needs_ffmpeg(settings["source"]), args.debian_mirror)
     if card:
         card.check_room(files)

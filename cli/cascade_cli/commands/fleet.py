@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cascade_cli import options
+from cascade_core.errors import CascadeError
 
 if TYPE_CHECKING:
     from cascade_fleet.provision.folder import FleetFolder
@@ -53,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     action("list", "list the devices that have, or had, a credential").add_argument("--json", action="store_true")
     revoke = action("revoke", "withdraw credentials, and cut off whoever is using them")
-    revoke.add_argument("ids", nargs="+", metavar="ID", help="a device, or the role worker, operator or viewer")
+    revoke.add_argument("ids", nargs="+", metavar="ID", help="a device, or a role such as worker")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -87,7 +88,7 @@ def _add(fleet: "FleetFolder", args: argparse.Namespace) -> None:
     for name, outcome in fleet.add(devices).items():
         path = fleet.credential(name)
         print(
-            f"{outcome:5} {name}: {path if path.exists() else 'its file is gone; for a new one, revoke it and add it'}"
+            f"{outcome:7} {name}: {path if path.exists() else 'its file is gone; for a new one, revoke it and add it'}"
         )
     fleet.reload_broker()
 
@@ -104,11 +105,17 @@ def _list(fleet: "FleetFolder", args: argparse.Namespace) -> None:
 
 
 def _revoke(fleet: "FleetFolder", args: argparse.Namespace) -> None:
+    from cascade_broker.secured.acl import ROLES
+    from cascade_fleet.provision.eviction import erase_statuses
+
     fleet.revoke(args.ids)
     print(f"revoked {', '.join(args.ids)}")
-    if fleet.reload_broker():
-        print("The broker has been told to cut them off.")
-    else:
-        print(
-            f"No broker runs from this folder here. If one runs elsewhere, give it {fleet.path}/passwords and a SIGHUP."
-        )
+    if not fleet.reload_broker():
+        print("No broker runs from this folder here. If one runs elsewhere, copy `passwords` to it and send SIGHUP.")
+        return
+    print("The broker has been told to cut them off.")
+    try:
+        if devices := [name for name in args.ids if name not in ROLES]:
+            erase_statuses(fleet, devices)
+    except CascadeError as error:
+        print(f"`cascade status` may still list them ({error}); revoke them again once that is fixed.")

@@ -12,6 +12,7 @@ from cascade_core.bundle import Bundle
 from cascade_core.errors import CascadeError
 from cascade_core.interpreter import Array
 from cascade_core.runner import Runner
+from cascade_core.samples import prepare
 from cascade_device.sources import open_source
 
 # No clock that is right shows a time before this program was written.
@@ -46,14 +47,16 @@ def runtime(bundle: Bundle) -> str:
     return f"the device's stages of bundle {bundle.id[:12]} ran in {took * 1000:.1f} ms"
 
 
-def camera(spec: str, patience: float) -> str:
-    """`patience` is the seconds to wait for a frame."""
+def camera(spec: str, bundle: Bundle | None, patience: float) -> str:
+    """`patience` is the seconds to wait for a frame. With a bundle, the frame must also suit its model."""
     with open_source(spec) as source:
         if spec.startswith("watch:"):
             return "the watched folder is there"
         deadline = time.monotonic() + patience
         for frame in source:
             if frame is not None:
+                if bundle:
+                    prepare(frame.sample, bundle.manifest.input)
                 return f"read the frame {frame.name}"
             if source.problem or time.monotonic() > deadline:
                 break

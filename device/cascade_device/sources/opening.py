@@ -20,7 +20,7 @@ CAMERA_FPS = 1.0
 Kind = Literal["picamera", "usb", "network", "watch", "video", "stored"]
 _KINDS: dict[Kind, str] = {
     "picamera": r"picamera2?(?::([0-9]+))?",
-    "usb": r"(?:usb(?::|$)|(?=/dev/))(.*)",
+    "usb": r"(?:usb(?::|$)|(?=/dev/(?:video|v4l/)))(.*)",
     "network": r"((?:rtsps?|https?)://.+)",
     "watch": r"watch:(.+)",
     "video": r"(.+\.(?:mp4|m4v|mov|mkv|webm|avi|mpe?g|ts|h26[45]|mjpe?g|wmv|flv|3gp))",
@@ -40,6 +40,13 @@ def _parse(spec: str) -> tuple[Kind, str]:
 def needs_ffmpeg(spec: str) -> bool:
     """Whether the source needs the `camera` extra."""
     return _parse(spec)[0] in ("usb", "network", "video")
+
+
+def check_for_service(spec: str) -> None:
+    """Refuse a source that a service on another machine could never open, such as a misspelt `picamera`."""
+    kind, place = _parse(spec)
+    if kind in ("watch", "video", "stored") and not place.startswith("/"):
+        raise InputError(f"the source {spec!r} is neither a camera nor a full path on the device; give {SOURCE_HELP}")
 
 
 def open_source(spec: str | Path, fps: float | None = None, loop: bool = False) -> Source:

@@ -18,5 +18,10 @@ def pi_camera(number: int) -> Pictures:
         # libcamera names formats from the last byte to the first: "BGR888" gives arrays in the order R, G, B.
         camera.configure(camera.create_video_configuration(main={"size": (640, 480), "format": "BGR888"}))
         camera.start()
-        while True:
-            yield camera.wait(camera.capture_array(wait=False), timeout=STALL_SECONDS).view
+        try:
+            while True:
+                yield camera.wait(camera.capture_array(wait=False), timeout=STALL_SECONDS).view
+        except TimeoutError:
+            # Closing would wait behind the capture that never ends.
+            camera.cancel_all_and_flush()
+            raise CascadeError("it stalled") from None

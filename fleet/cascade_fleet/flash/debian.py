@@ -18,12 +18,14 @@ MIRROR = "https://deb.debian.org/debian"
 PROJECTS = ("numpy", "pillow", "pyyaml")
 # Without OpenBLAS, NumPy would get the reference BLAS, and the codec's matrix products would crawl.
 _WANTED = ("libopenblas0-pthread", "libstdc++6", "python3-numpy", "python3-pil", "python3-yaml")
+# Every Debian with Python has the one, and the other is Pillow's way to an image viewer, by way of all of Perl.
+_LEFT_OUT = ("python3", "mime-support")
 
 Index = dict[str, dict[str, str]]
 
 
 def armhf_packages(mirror: str) -> list[Path]:
-    return cached("debs-armhf", _WANTED, partial(_download, mirror.rstrip("/")))
+    return cached("debs-armhf", (_WANTED, _LEFT_OUT), partial(_download, mirror.rstrip("/")))
 
 
 def parse_index(text: str) -> Index:
@@ -55,7 +57,7 @@ def _relations(field: str) -> list[list[str]]:
 def _download(mirror: str, folder: Path) -> None:
     log.info("downloading Debian's NumPy, Pillow and PyYAML for armv7 (kept for the next device)")
     index = parse_index(lzma.decompress(_fetch(f"{mirror}/dists/bookworm/main/binary-armhf/Packages.xz")).decode())
-    for name in sorted(closure(index, _WANTED) - closure(index, ["python3"])):
+    for name in sorted(closure(index, _WANTED) - closure(index, _LEFT_OUT)):
         data = _fetch(f"{mirror}/{index[name]['Filename']}")
         if hashlib.sha256(data).hexdigest() != index[name]["SHA256"]:
             raise CascadeError(f"the download of {name} does not match Debian's index; try again, or another mirror")

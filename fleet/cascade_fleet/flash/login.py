@@ -40,15 +40,18 @@ class FleetLogin:
         return read_credential(self._fleet.credential(self._name))
 
 
-def own_broker_login(broker: BrokerSettings, name: str, config: Path | None) -> dict[str, Any]:
+def own_broker_login(broker: BrokerSettings, name: str, config: Path | str | None) -> dict[str, Any]:
     """Settings that need no other file: certificates and keys are read in. The other keys of `config` are kept."""
     broker.tls_context()
     first = broker.addresses[0]
     if first.username in ROLES:
-        raise InputError(f"a device must not carry the {first.username}'s credential; give it a login of its own")
-    settings = {
-        key: value for key, value in (read_settings(config) if config else {}).items() if key not in _LOCAL_KEYS
-    }
+        raise InputError(
+            f"a device must not carry the {first.username}'s credential; give --dir, or a device's --config"
+        )
+    given = read_settings(Path(config)) if config else {}
+    if given.get("id", name) != name:
+        raise InputError(f"{config} belongs to {given['id']}, and not to {name}; give that device's own file")
+    settings = {key: value for key, value in given.items() if key not in _LOCAL_KEYS}
     settings |= {
         "version": 1,
         "id": name,

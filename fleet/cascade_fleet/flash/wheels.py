@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 _DISTRIBUTION = "cascade-mqtt"
 _PACKAGES = ("core", "broker", "device", "worker", "models", "fleet", "cli")
 _NEWEST_GLIBC = 34
+# Its interpreter needs NumPy alone. The rest of its requirements serve model tools, and would rule out NumPy 1.
+_RUNTIME = "ai-edge-litert"
 
 
 def own_wheel() -> tuple[str, bytes]:
@@ -101,8 +103,10 @@ def _download(wanted: list[Requirement], without: Collection[str], target: Targe
             raise CascadeError(f"cannot download wheels for {target.name} ({cause}); check that pip reaches its index")
         for wheel in folder.iterdir():
             for found in importlib.metadata.distributions(path=[str(wheel)]):
-                versions[canonicalize_name(found.name)] = found.version
-                wanted = [*wanted, *applicable(found.requires or [], target, python)]
+                name = canonicalize_name(found.name)
+                versions[name] = found.version
+                if name != _RUNTIME:
+                    wanted = [*wanted, *applicable(found.requires or [], target, python)]
 
 
 def _record_hash(data: bytes) -> str:

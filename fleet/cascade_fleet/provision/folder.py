@@ -4,7 +4,7 @@ import fcntl
 import os
 import pwd
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +14,10 @@ from cascade_broker.secured import acl, mosquitto
 from cascade_broker.topics import check_name
 from cascade_core.errors import InputError
 from cascade_core.files import read_text, write_atomic
-from cascade_fleet.provision.credential import read_credential, write_credential
+from cascade_fleet.provision.credential import read_credential, read_settings, write_credential
 from cascade_fleet.provision.site import Site
 
-Outcome = Literal["added", "kept"]
+Outcome = Literal["added", "updated", "kept"]
 
 
 @dataclass(frozen=True)
@@ -129,16 +129,21 @@ class FleetFolder:
             "password": secrets.token_hex(24),
             "ca": read_text(self.path / "ca.crt"),
         }
-        new = {**fresh, **old, **changes}
+        new = {**fresh, **(old or self._before_revoking(name, but=fresh)), **changes}
         if new != old:
             write_credential(self.credential(name), new)
         if name in hashes:
-            return "kept"
+            # What was read back is all text, so 0.5 and "0.5" are the same setting.
+            return "kept" if all(str(value) == old.get(key) for key, value in changes.items()) else "updated"
         hashes[name] = mosquitto.hash_password(new["password"])
         return "added"
 
     def _settings(self, name: str) -> dict[str, Any]:
         return read_credential(self.credential(name)) if self.credential(name).exists() else {}
+
+    def _before_revoking(self, name: str, but: Container[str]) -> dict[str, Any]:
+        settings = read_settings(self._revoked(name)) if self._revoked(name).exists() else {}
+        return {key: value for key, value in settings.items() if key not in but}
 
     def _revoked(self, name: str) -> Path:
         return self.path / "revoked" / f"{name}.yaml"

@@ -51,6 +51,12 @@ class Site(BaseModel, frozen=True):
         host = self.hosts[0]
         return f"mqtts://{f'[{host}]' if ':' in host else host}:{self.port}"
 
+    @property
+    def local_url(self) -> str:
+        """The address from the broker's own machine, which often cannot reach its public one."""
+        on_loopback = self.bind in (None, "0.0.0.0", "127.0.0.1", "localhost")
+        return f"mqtts://127.0.0.1:{self.port}" if on_loopback else self.url
+
     def client_settings(self) -> dict[str, str]:
         return {"broker": self.url, "prefix": self.prefix}
 

@@ -5,11 +5,13 @@ It keeps to old syntax, so that a Python that is too old gets as far as saying s
 
 from __future__ import annotations
 
+import compileall
 import hashlib
 import json
 import os
 import platform
 import pwd
+import re
 import shutil
 import subprocess
 import sys
@@ -62,7 +64,7 @@ def install(first_boot: bool) -> None:
     activate(staged)
     if first_boot:
         shutil.rmtree(HERE)
-    print(f"Installed. To check the camera and the network: sudo cascade doctor --config {CONFIG}")
+    print("Installed. To check the camera and the network: sudo cascade doctor")
 
 
 def wheels_for_this_machine(manifest: dict[str, Any]) -> list[str]:
@@ -90,6 +92,8 @@ def unpack(wheels: list[str], multiarch: str, folder: Path) -> None:
         packages = [package for package in packages if f"installed {package.stem}" not in present]
     for package in packages:
         run("dpkg-deb", "--extract", package, folder / "debs")
+    # The service cannot write here, and would otherwise compile everything again at each start.
+    compileall.compile_dir(folder, rx=re.compile("/(tests?|tools|f2py|distutils|bin|share)/"), quiet=2, workers=1)
     shutil.copyfile(HERE / "device.cascade", folder / "device.cascade")
     write(folder / "cascade", LAUNCHER.format(multiarch=multiarch).encode(), 0o755)
     print(f"Unpacked {len(wheels)} wheels and {len(packages)} Debian packages")
