@@ -41,7 +41,7 @@ def examine(
             replies[question] = reply
         return replies.get(question)
 
-    untightened = _answer_of(calibrated, guesses, reply_to)
+    untightened = answer_of(calibrated, guesses, reply_to)
     if untightened is None:
         return None
     cut = bundle.manifest.cuts[0]
@@ -66,7 +66,8 @@ def examine(
     return finding
 
 
-def _answer_of(policy: Policy, guesses: Sequence[Guess], reply_to: Callable[[Question], Answer | None]) -> int | None:
+def answer_of(policy: Policy, guesses: Sequence[Guess], reply_to: Callable[[Question], Answer | None]) -> int | None:
+    """The class that a policy gives a frame, or None if a reply that it needs is missing."""
     for guess in guesses:
         if answers(guess.confidence, policy.thresholds[guess.exit]):
             return guess.index

@@ -194,6 +194,8 @@ class Device:
         try:
             if self._closed:
                 raise CascadeError("the device is closed; classify inside its `with` statement")
+            if self._link:
+                self._link.reporter.keep_up()
             return self._answer(frame, threshold, timeout, tag)
         finally:
             self._working.discard(thread)
@@ -247,7 +249,9 @@ class Device:
         self._tally.add(result)
         if link := self._link:
             link.reporter.add(result)
-            if sample is not None and self._steering.observe(plan, result.reason, result.sent_bytes):
+            if sample is not None and self._steering.observe(
+                plan, result.reason, offload.request_bytes if offload else 0
+            ):
                 link.auditor.offer(plan, sample, Case(result.index, offload.questions() if offload else {}))
 
 

@@ -66,7 +66,7 @@ class Drift:
         self._frames = self._bytes = 0
         self._savings = self._tightness = 0.0
         self._allowed = ALLOWED_BYTES
-        self.alarm = False
+        self._own_rate, self.alarm = True, False
 
     @property
     def tightness(self) -> float:
@@ -74,7 +74,7 @@ class Drift:
 
     def wants_audit(self, share: float | None) -> bool:
         """Call for each frame that got a confident answer. `share` is the operator's, if one was set."""
-        self._frames += 1
+        self._frames, self._own_rate = self._frames + 1, share is None
         if share is not None:
             return self._random() < share
         income = self._calibrated * (self._allowed if self._tightness else 1)
@@ -94,6 +94,8 @@ class Drift:
         """Take an audit's bytes, and its finding if it got one. Only a data cap lifts the limit on tightening."""
         self._bytes += spent
         self._savings -= spent
+        if self._own_rate:  # audits that an operator asked for must not crowd out the tightening
+            self._tightness = max(0.0, self._tightness - GAIN * spent / max(1.0, self._allowed * self._calibrated))
         if finding is None:
             return
         self._cost += (max(spent, 1) - self._cost) / 50

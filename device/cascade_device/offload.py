@@ -36,7 +36,8 @@ class Offload:
     deadline: float
     replies: list[Answer] = field(default_factory=list)
     reason: str | None = None  # why that answer is only a fallback
-    sent_bytes: int = 0
+    sent_bytes: int = 0  # of coded activation
+    request_bytes: int = 0  # with the headers, as calibration counts
     coding_seconds: float = 0.0
 
     def applied_to(self, local: Result) -> Result:
@@ -107,6 +108,7 @@ class Offloader:
             self._budget.refund(size)
         else:
             offload.sent_bytes += len(payload)
+            offload.request_bytes += size
         reply.add_done_callback(lambda reply: self._on_reply(offload, reply, done))
         return None
 

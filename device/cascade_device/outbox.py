@@ -14,7 +14,9 @@ from cascade_device.spool import Message, Spool
 
 PATIENCE = 1.0  # seconds for which a message that the broker has not acknowledged stays out of the spool
 FRESH_WINDOW = 512  # messages under way
-LATE_WINDOW = 8  # few, so that a backlog never stands between an activation and its deadline
+# Spooled messages go in batches, which grow only while the link takes them this quickly: a backlog must not stand
+# between an activation and its deadline.
+LEAST_BATCH, BATCH_SECONDS = 4, 0.2
 ENVELOPE = 48  # bytes around a payload: MQTT's header, the topic and the acknowledgement
 
 
@@ -55,6 +57,7 @@ class Outbox:
         self._waiting: deque[_Fresh] = deque()
         self._sent: deque[_Fresh] = deque()
         self._receipts: dict[int, Future[bool]] = {}  # of spooled messages under way
+        self._batch = (0, 0.0)  # the size and the time of the latest
         self._digest: _Digest | None = None
         self._label: str | None = None
 
@@ -62,6 +65,16 @@ class Outbox:
     def busy(self) -> bool:
         """Some message is under way, or about to be."""
         return bool(self._waiting or self._sent or self._receipts)
+
+    @property
+    def waiting(self) -> int:
+        """How many fresh messages have not been sent yet."""
+        return len(self._waiting)
+
+    @property
+    def hurried(self) -> bool:
+        """More can be sent as soon as the broker has answered."""
+        return bool(self._waiting or self._receipts)
 
     def add(self, result: Result, config: Config, now: float, *, online: bool) -> None:
         if config.publish == "change" and result.label == self._label:
@@ -105,8 +118,8 @@ class Outbox:
         while self._waiting and (not (online or hopeful) or self._is_old(self._waiting, now)):
             self._spool.put(_message(self._waiting.popleft().report, late=True))
         self._spool.trim(self._receipts)
-        if online:
-            self._drain()
+        if online and not self._receipts:
+            self._drain(now)
 
     def abandon(self) -> None:
         """Put all that has not been acknowledged in the spool, for the next boot."""
@@ -115,12 +128,14 @@ class Outbox:
             fresh.since = -float("inf")
         self.move(0, online=False)
 
-    def _drain(self) -> None:
-        idle = ((key, message) for key, message in self._spool if key not in self._receipts)
-        for key, message in list(islice(idle, max(0, LATE_WINDOW - len(self._receipts)))):
+    def _drain(self, now: float) -> None:
+        size, sent_at = self._batch
+        size = 2 * size if now < sent_at + BATCH_SECONDS else size // 2
+        for key, message in islice(self._spool, min(max(size, LEAST_BATCH), FRESH_WINDOW)):
             if not self._budget.spare(len(message.payload) + ENVELOPE, yielding=True):
-                return
+                break
             self._receipts[key] = self._deliver(message.leaf, message.payload)
+        self._batch = len(self._receipts), now
 
     def _affords(self, report: Result | Summary, *, yielding: bool) -> bool:
         return not self._budget.capped or self._budget.spare(len(reports.encode(report)) + ENVELOPE, yielding=yielding)

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 CONFIG_FILE, USAGE_FILE = "config.json", "usage.json"
 ROUND, IDLE_ROUND = 0.01, 0.25  # seconds: the least and the most between rounds
 FAREWELL = 3.0  # seconds for which closing waits for the broker
+MAX_BEHIND = 1024  # results; only a thousand frames a second can pile up so many
 LADDER_INTERVAL = 600.0  # seconds; a broker that restarted may have lost it, but a flapping link must not repeat it
 
 
@@ -62,6 +63,11 @@ class Reporter:
         self._results.append(result)
         self.wake()
 
+    def keep_up(self) -> None:
+        """Yield to this thread if frames outrun it. They would overflow the spool although the broker is there."""
+        if len(self._results) + self._outbox.waiting > MAX_BEHIND:
+            time.sleep(0.001)
+
     def wake(self) -> None:
         if not self._wake.is_set():
             self._wake.set()
@@ -95,7 +101,7 @@ class Reporter:
 
     def _run(self) -> None:
         while not self._stop.wait(ROUND):
-            self._wake.wait(ROUND if self._outbox.busy or self._schedule.settling else IDLE_ROUND)
+            self._wake.wait(ROUND if self._outbox.hurried or self._schedule.settling else IDLE_ROUND)
             self._wake.clear()
             try:
                 now = time.monotonic()
@@ -145,6 +151,8 @@ class Reporter:
             if news or (schedule.has_moved(status) and self._budget.spare(len(payload) + ENVELOPE)):
                 self._deliver("status", payload, retain=True)
                 schedule.sent(status, now)
+            else:
+                schedule.passed_over(now)
         if not schedule.settling:
             self._send_ladder(now)
 

@@ -45,7 +45,7 @@ class StatusSchedule:
         self._news: object = None
         self._news_at = math.inf
         self._sent: DeviceStatus | None = None
-        self._sent_at = -math.inf
+        self._sent_at = self._passed_at = -math.inf
         self._interval = 1.0
 
     def note(self, news: object, now: float) -> None:
@@ -61,7 +61,10 @@ class StatusSchedule:
         return self._news_at < math.inf
 
     def is_due(self, now: float, longest: float) -> bool:
-        return not self.settling and now >= self._sent_at + min(self._interval, longest)
+        return not self.settling and now >= max(self._sent_at + min(self._interval, longest), self._passed_at + 1)
+
+    def passed_over(self, now: float) -> None:
+        self._passed_at = now
 
     def has_moved(self, status: DeviceStatus) -> bool:
         """An idle device repeats nothing: its will says when it has gone."""

@@ -71,8 +71,9 @@ class Steering:
             before = plan.drift.alarm
             capped = plan.config.daily_bytes is not None or plan.config.monthly_bytes is not None
             plan.drift.record(finding, spent, capped=capped)
+            self.plan = _tightened(self.plan)
             if plan.drift.alarm and not before:
-                log.warning("drift: audits show more than %.2g%% disagreement", 100 * plan.calibrated.budget)
+                log.warning("drift: audits show more than %.3g%% disagreement", 100 * plan.calibrated.budget)
             elif before and not plan.drift.alarm:
                 log.info("drift: disagreement is within its budget again")
 

@@ -108,3 +108,12 @@ def test_two_processes_never_share_a_state_folder(site, caplog):
     site.device()
     site.device("other", state_dir=site.folder / "cam")
     assert "keeps its state in memory only" in caplog.text
+
+
+def test_frames_at_full_speed_do_not_overflow_the_spool_while_the_broker_is_there(site):
+    device = site.device(config={"threshold": 0}, spool_bytes=1 << 20)
+    site.status()
+    for _ in range(12_000):
+        device.classify(SURE)
+    device.close()
+    assert (device.status().counters.overflowed, device.status().counters.spooled) == (0, 0)
