@@ -28,6 +28,7 @@ class FleetView:
         """How many messages were malformed."""
         self._fleet = fleet = Fleet()
         self._lock = threading.Lock()
+        self._synced = 0  # the session whose retained messages have all come
         self._warned: set[str] = set()
         topics = connection.topics
         connection.on_change(self._check_link)
@@ -36,7 +37,7 @@ class FleetView:
         self._follow(topics.config(device="+"), lambda name, data: fleet.take_config(Target("device", name), data))
         self._follow(topics.worker_status("+"), fleet.take_worker)
         self._follow(topics.worker_counters("+"), fleet.take_counters)
-        self._follow(topics.device_status("+"), fleet.take_status)
+        self._follow(topics.device_status("+"), self._take_status)
         if ladders:
             self._follow(topics.device("+", "ladder"), fleet.take_ladder)
 
@@ -48,6 +49,8 @@ class FleetView:
         """The fleet once the retained messages have come. Raises CascadeError if the broker cannot be reached."""
         connection = self.connection
         connection.require()
+        if (session := connection.connects) == self._synced:
+            return self.snapshot()
         # MQTT does not mark the last retained message. Most brokers answer a later subscription only after it,
         # and the others are given until no new name has appeared for a moment.
         barrier = connection.topics.join("barrier")
@@ -66,6 +69,7 @@ class FleetView:
                 or f"{connection.settings} did not send the whole fleet in {timeout:g} s; "
                 "check the link, and set Mosquitto's max_queued_messages above three times the number of devices"
             )
+        self._synced = session
         return fleet
 
     def wait(self, condition: Callable[[Fleet], T], timeout: float) -> T:
@@ -93,6 +97,9 @@ class FleetView:
                     log.warning("ignoring %s: %s", topic, error)
 
         self.connection.subscribe(topic_filter, handle)
+
+    def _take_status(self, name: str, payload: bytes) -> None:
+        self._fleet.take_status(name, payload)
 
     def _take_fleet_config(self, _: str, payload: bytes) -> None:
         with self._lock:

@@ -1,0 +1,1 @@
+"""Builds a small cascade and runs a fleet of real processes on this machine."""

@@ -1,0 +1,1 @@
+"""Shows each device in Home Assistant, through its MQTT discovery."""
