@@ -95,7 +95,7 @@ class Slots:
         """Returns whether it will still be active after a restart."""
         saved = self.change(active=slot, previous=self.record.active, failed=None)
         self.tidy()
-        return saved and (slot is None or self.store.is_saved(slot))
+        return saved and self._state.folder is not None and (slot is None or self.store.is_saved(slot))
 
     def tidy(self) -> None:
         with self.lock:
