@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from cascade_broker.messages import Answer, Hello, Offer, Refusal, Reply, Request, Why, encode, request_size, to_ms
-from cascade_broker.routes import Reminder, Route, Routes
+from cascade_broker.reminder import Reminder
+from cascade_broker.routes import Route, Routes
 from cascade_broker.topics import ALL
 from cascade_broker.transit import Departure, Transit
 from cascade_broker.workers import WorkerStatus

@@ -111,9 +111,9 @@ class Connection:
     def subscribe(self, topic_filter: str, handler: Handler, qos: int = 0) -> None:
         """Call `handler(topic, payload)` for each message that matches, in this session and all later ones."""
         with self._lock:
-            self._subscriptions.add(topic_filter, handler, qos)
+            self._subscriptions.add(topic_filter, handler)
             if self._session and self._session.accepted:
-                self._session.subscribe([(topic_filter, self._subscriptions.filters[topic_filter])])
+                self._session.subscribe([topic_filter])
                 self._flush(self._session)
 
     def unsubscribe(self, topic_filter: str) -> None:
@@ -297,12 +297,14 @@ class Connection:
     def _turn(self, session: Session, selector: selectors.BaseSelector) -> None:
         readable = self._wait(session, selector, _TICK)
         with self._lock:
-            was_accepted, was_subscribing = session.accepted, bool(session.subscribing)
+            was_accepted, was_subscribing, were_denied = session.accepted, bool(session.subscribing), {*session.denied}
             messages = session.read() if readable else []
             now = time.monotonic()
             session.keep_alive(now, self.connected)
+            session.retry_denied(now)
+            denied = session.denied - were_denied
             if session.accepted and not was_accepted:
-                session.subscribe(list(self._subscriptions.filters.items()))
+                session.subscribe(list(self._subscriptions.filters))
                 if self._claim_topic:
                     session.publish(self._claim_topic, self._claim.token, 0, True)
             calls = [
@@ -317,8 +319,8 @@ class Connection:
                 self.connects += 1
             if arrived or was_subscribing:
                 self._changed.notify_all()
-        while session.denied:
-            log.warning("the broker refused a subscription to %s; check its access rules", session.denied.pop())
+        for name in denied:
+            log.warning("the broker refused a subscription to %s; check its access rules", name)
         if arrived:
             if self.connects > 1:
                 log.info("connected to the broker again")

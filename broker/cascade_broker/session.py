@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import random
 import time
 from collections import deque
 from concurrent.futures import Future
@@ -12,6 +13,7 @@ from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from cascade_broker.reminder import Reminder
 from cascade_broker.settings import Address
 from cascade_broker.wire import Wire
 from cascade_core.errors import PayloadError
@@ -57,7 +59,9 @@ class Session:
         self.wire = wire
         self.accepted = False
         self.subscribing: dict[int, list[str]] = {}
-        self.denied: list[str] = []
+        self.denied: set[str] = set()
+        """The filters that the broker has refused, and has not granted since."""
+        self._retry = Reminder()
         self.deliveries: deque[tuple[mqtt.MQTTMessageInfo, Future[bool]]] = deque()
         self._heard = time.monotonic()
         self._ping_deadline: float | None = None
@@ -83,20 +87,33 @@ class Session:
 
     def _on_subscribe(self, _client: Any, _data: Any, mid: int, codes: list[ReasonCode], _properties: Any) -> None:
         filters = self.subscribing.pop(mid, [])
-        self.denied += [name for name, code in zip(filters, codes, strict=False) if code.is_failure]
+        self.denied -= set(filters)
+        self.denied |= {name for name, code in zip(filters, codes, strict=False) if code.is_failure}
 
     def _on_message(self, _client: Any, _data: Any, message: mqtt.MQTTMessage) -> None:
         with contextlib.suppress(UnicodeDecodeError):
             self._inbox.append((message.topic, bytes(message.payload)))
 
-    def subscribe(self, filters: list[tuple[str, int]]) -> None:
+    def subscribe(self, filters: list[str]) -> None:
+        """Always at QoS 0. On a clean session QoS 1 adds nothing, and costs a NATS cluster a replicated consumer."""
         # AWS IoT Core takes eight filters a packet.
         for start in range(0, len(filters), 8):
             batch = filters[start : start + 8]
-            _, mid = self._client.subscribe(batch)
-            self.subscribing[mid or 0] = [name for name, _ in batch]
+            _, mid = self._client.subscribe([(name, 0) for name in batch])
+            self.subscribing[mid or 0] = batch
+
+    def retry_denied(self, now: float) -> None:
+        """A cluster that has lost a node refuses for a while, and access rules get mended."""
+        if not self.denied:
+            self._retry.stop()
+        elif now >= self._retry.due:
+            self._retry.snooze(now, random.Random())
+            self.subscribe(sorted(self.denied))
+        else:
+            self._retry.start(now + 1)
 
     def unsubscribe(self, name: str) -> None:
+        self.denied.discard(name)
         self._client.unsubscribe(name)
 
     def publish(self, topic: str, payload: bytes, qos: int, retain: bool) -> mqtt.MQTTMessageInfo:

@@ -15,21 +15,18 @@ class Subscriptions:
     """Topic filters and their handlers. A topic that matches none has none: some brokers deliver such topics."""
 
     def __init__(self) -> None:
-        self.filters: dict[str, int] = {}
-        """The QoS of each filter."""
-        self._handlers: dict[str, list[Handler]] = {}
+        self.filters: dict[str, list[Handler]] = {}
         self._matcher = MQTTMatcher()  # type: ignore[no-untyped-call]
 
-    def add(self, name: str, handler: Handler, qos: int) -> None:
-        self.filters[name] = max(qos, self.filters.get(name, 0))
-        handlers = self._matcher[_unshared(name)] = self._handlers.setdefault(name, [])
+    def add(self, name: str, handler: Handler) -> None:
+        handlers = self._matcher[_unshared(name)] = self.filters.setdefault(name, [])
         handlers.append(handler)
 
     def remove(self, name: str) -> bool:
         """Drop a filter with all its handlers. Returns whether it was there."""
         if name not in self.filters:
             return False
-        del self.filters[name], self._handlers[name], self._matcher[_unshared(name)]
+        del self.filters[name], self._matcher[_unshared(name)]
         return True
 
     def handlers(self, topic: str) -> list[Handler]:

@@ -79,7 +79,7 @@ def test_a_check_notices_a_silent_link_long_before_keepalive(broker, connect):
 
 def test_oversized_messages_are_neither_sent_nor_held(broker, connect):
     client = connect(broker)
-    inbox = Inbox(client, "t", qos=1)
+    inbox = Inbox(client, "t")
     assert not client.publish("t", bytes(2 << 20))
     sender = connect(BrokerSettings.parse(broker.url, max_message_bytes=16 << 20))
     assert sender.deliver("t", bytes(8 << 20)).result(20)
@@ -101,6 +101,22 @@ def test_bytes_are_counted_as_they_cross_the_link(broker, connect):
         client = connect(link)
         assert client.deliver("t", bytes(5000)).result(20)
         assert (client.bytes_sent, client.bytes_received) == (link.bytes_up, link.bytes_down)
+
+
+def test_a_refused_subscription_is_reported_and_tried_again(caplog):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(20)
+        client = Connection(f"mqtt://127.0.0.1:{server.getsockname()[1]}")
+        client.subscribe("t", print)
+        with client, server.accept()[0] as peer:
+            peer.settimeout(20)
+            peer.recv(1000)
+            peer.sendall(b"\x20\x02\x00\x00")
+            for verdict in (b"\x80", b"\x00"):
+                subscribe = peer.recv(1000)
+                assert subscribe.endswith(b"\x00\x01t\x00")
+                peer.sendall(b"\x90\x03" + subscribe[2:4] + verdict)
+    assert caplog.text.count("refused a subscription to t") == 1
 
 
 def test_require_says_that_no_broker_listens():
