@@ -31,10 +31,10 @@ class Link:
         device, group, topics = describer.device, describer.group, settings.topics
         self.connection = Connection(settings, client_id=f"device-{device}", claim=topics.device(device, "claim"))
         # Before the uplink subscribes, so that a device that knows of a worker has its config too.
-        self.connection.subscribe(topics.config(), partial(self._on_config, "fleet"), qos=1)
+        self.connection.subscribe(topics.config(), partial(self._on_config, "fleet"))
         if group is not None:
-            self.connection.subscribe(topics.config(group=group), partial(self._on_config, "group"), qos=1)
-        self.connection.subscribe(topics.config(device=device), partial(self._on_config, "device"), qos=1)
+            self.connection.subscribe(topics.config(group=group), partial(self._on_config, "group"))
+        self.connection.subscribe(topics.config(device=device), partial(self._on_config, "device"))
         ledger = state.load(USAGE_FILE, Ledger)
         state.save(USAGE_FILE, ledger)  # a disk that refuses this may have refused the last boot's count too
         self.budget = DataBudget(ledger, trusted=not state.amnesia)

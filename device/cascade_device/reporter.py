@@ -174,4 +174,4 @@ def _ladder_of(bundle: Bundle) -> Ladder:
         Point(point.thresholds, point.max_disagreement, point.disagreement, point.local_share, point.bytes_per_frame)
         for point in bundle.manifest.points
     )
-    return Ladder(bundle.id, points, bundle.manifest.default_point)
+    return Ladder(bundle.id, points, bundle.manifest.default_point, bundle.manifest.curve)

@@ -208,3 +208,10 @@ def test_any_tag_stays_text(site):
     site.device().classify(SURE, tag='"},\n\udcff' + "x" * 1000)
     [result] = until(lambda: site.seen("result"))
     assert json.dumps(result["input"]) == json.dumps('"},\n?' + "x" * 251)
+
+
+def test_the_ladder_lets_an_operator_predict_without_the_bundle(site):
+    site.device()
+    [ladder] = until(lambda: site.seen("ladder"))
+    assert [point["thresholds"] for point in ladder["points"]] == [[1], [0.99], [0.9], [0.7]]
+    assert ladder["curve"] == [list(row) for row in BUNDLE.manifest.curve] != []

@@ -35,7 +35,7 @@ class Site(contextlib.ExitStack):
         super().__init__()
         self.broker, self.folder = broker, folder
         self.operator = self.enter_context(Connection(broker.url))
-        self.inbox = Inbox(self.operator, "cascade/#", qos=1)
+        self.inbox = Inbox(self.operator, "cascade/#")
 
     def worker(self, bundle=BUNDLE, **options):
         return self.enter_context(Worker(bundle, self.broker.url, threads=1, **options))
