@@ -36,7 +36,7 @@ class Victims:
         self.exits: Counter[int] = Counter()
         self.view = FleetView(rig.connect())
         self._rig, self._context = rig, multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["benchmarks.rollout"])
+        self._context.set_forkserver_preload(["benchmarks.harness", live.__module__, plant.__module__])
         self._processes: dict[str, BaseProcess] = {}
         self._fates: dict[str, list[tuple[str, list[str]]]] = {}
         self._doomed: set[str] = set()

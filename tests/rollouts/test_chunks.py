@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cascade_broker.rollouts import chunks
+from cascade_broker.rollouts.pace import MAX_BATCH, Pace
 from cascade_broker.rollouts.store import Store
 from cascade_core.errors import PayloadError
 from tests.support.rollouts import NEW, OLD
@@ -82,3 +83,15 @@ def test_a_file_under_the_wrong_id_is_not_loaded(tmp_path):
     assert Store(tmp_path).load(NEW.id).id == NEW.id
     OLD.save(tmp_path / "bundles" / f"{NEW.id}.cascade")
     assert Store(tmp_path).load(NEW.id) is None
+
+
+@pytest.mark.parametrize(
+    ("delay", "each", "batch"), [(0.001, 0.0001, MAX_BATCH), (0.6, 0.001, MAX_BATCH), (0.1, 0.4, 1)]
+)
+def test_batches_grow_on_a_far_link_and_not_on_a_narrow_one(delay, each, batch):
+    pace = Pace()
+    pace.rest_after(1, delay)
+    for _ in range(10):
+        count = pace.batch
+        assert pace.rest_after(count, delay + count * each) == pytest.approx(count * each)
+    assert pace.batch == batch

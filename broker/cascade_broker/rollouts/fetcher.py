@@ -5,10 +5,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from cascade_broker.connection import Connection
 from cascade_broker.rollouts import chunks
 from cascade_broker.rollouts.chunks import Data, Ref
+from cascade_broker.rollouts.pace import Pace
 from cascade_broker.rollouts.store import Store
 from cascade_broker.rollouts.task import StalledError, Task
 from cascade_broker.rollouts.topics import Branch, Side
@@ -18,10 +20,9 @@ from cascade_core.errors import BundleError, PayloadError
 PATIENCE = 10.0  # seconds for a message, beside its time on a link of `_SLOWEST`
 _SLOWEST = 1000  # bytes a second
 _ENVELOPE = 250  # bytes to subscribe, receive and unsubscribe
-_MAX_BATCH = 32  # AWS IoT Core allows a connection 50 subscriptions
-_BRISK = 0.2  # seconds for which a batch may hold the link
 _POLL = 0.25
 
+Note = Callable[[str | None], None]
 Report = Callable[[int, str | None], None]
 """Takes the percentage done, and what the download waits for."""
 
@@ -34,6 +35,7 @@ class Fetcher:
     ) -> None:
         self._connection, self._branch = connection, Branch(connection.topics, side)
         self._store, self._task, self._allow = store, task, allow
+        self._pace = Pace()
 
     def bundle(self, bundle_id: str, held: Iterable[Bundle], report: Report) -> Bundle:
         """Return the verified bundle, fetching only what neither the store nor the `held` bundles have.
@@ -42,8 +44,8 @@ class Fetcher:
         """
         if stored := self._store.load(bundle_id):
             return stored
-        report(0, None)
-        _, refs = self.listing(bundle_id, lambda _, waiting: report(0, waiting))
+        self._pace = Pace()
+        _, refs = self.listing(bundle_id, partial(report, 0))
         data = self._gather(refs, chunks.chunks_of(bundle.to_bytes() for bundle in held), report)
         with suppress(BundleError):
             if (bundle := Bundle.from_bytes(data)).id == bundle_id:
@@ -52,12 +54,12 @@ class Fetcher:
         self._store.drop_chunks()
         raise BundleError("the download does not match the bundle's hashes, or is for a later release")
 
-    def listing(self, bundle_id: str, report: Report) -> tuple[list[Ref], list[Ref]]:
+    def listing(self, bundle_id: str, note: Note) -> tuple[list[Ref], list[Ref]]:
         """The chunks of a bundle's index, and those of its file."""
         try:
-            ((_, head),) = self._fetch({self._branch.head(bundle_id): 0}, report)
+            ((_, head),) = self._fetch({self._branch.head(bundle_id): 0}, note)
             index = chunks.read_head(head)
-            return index, chunks.read_index(self._gather(index, {}, lambda _, waiting: report(0, waiting)))
+            return index, chunks.read_index(self._gather(index, {}, lambda _, waiting: note(waiting)))
         except PayloadError as error:
             raise StalledError(f"{error} on the broker; roll it out again") from None
 
@@ -67,10 +69,10 @@ class Fetcher:
         missing = {topic: ref.size for topic, ref in needed.items() if ref.digest not in have}
         total, left = max(1, sum(ref.size for ref in needed.values())), sum(missing.values())
 
-        def tell(_: int, waiting: str | None) -> None:
+        def note(waiting: str | None) -> None:
             report(100 * (total - left) // total, waiting)
 
-        for topic, payload in self._fetch(missing, tell):
+        for topic, payload in self._fetch(missing, note):
             chunk = b""
             with suppress(PayloadError):
                 chunk = chunks.unpack(payload)
@@ -81,17 +83,17 @@ class Fetcher:
             left -= missing[topic]
         return b"".join([held.get(ref.digest) or have[ref.digest] for ref in refs])
 
-    def _fetch(self, sizes: Mapping[str, int], report: Report) -> Iterator[tuple[str, bytes]]:
-        """Yield each topic's retained message once, in batches that leave the link free half of the time."""
-        waiting, limit = deque(sizes), 1
+    def _fetch(self, sizes: Mapping[str, int], note: Note) -> Iterator[tuple[str, bytes]]:
+        """Yield each topic's retained message once. `note` takes what holds the download up, if anything."""
+        waiting, pace = deque(sizes), self._pace
         while waiting:
             self._task.pause(0)
             online = self._connection.connected
             batch: dict[str, int] = {}
-            while online and waiting and len(batch) < limit and self._allow(sizes[waiting[0]] + _ENVELOPE):
+            while online and waiting and len(batch) < pace.batch and self._allow(sizes[waiting[0]] + _ENVELOPE):
                 topic = waiting.popleft()
                 batch[topic] = sizes[topic]
-            report(0, "the data cap is pacing it" if online and not batch else None)
+            note("the data cap is pacing it" if online and not batch else None)
             if not batch:
                 self._task.pause(_POLL)
                 continue
@@ -102,9 +104,8 @@ class Fetcher:
             waiting.extendleft(topic for topic in batch if topic not in arrived)
             if not arrived and self._connection.wait_connected(0) and took >= PATIENCE:
                 raise StalledError("the broker lacks the bundle, or its ACL hides it; roll it out again")
-            limit = min(_MAX_BATCH, 2 * limit) if took < _BRISK / 2 else max(1, int(len(batch) * _BRISK / took))
-            if waiting and len(arrived) == len(batch):
-                self._task.pause(took)
+            if len(arrived) == len(batch):
+                self._task.pause(pace.rest_after(len(batch), took))
 
     def _ask(self, batch: Mapping[str, int]) -> dict[str, bytes]:
         """Return what arrives before the session ends or patience does."""

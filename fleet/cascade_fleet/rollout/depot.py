@@ -61,7 +61,7 @@ def upload(connection: Connection, bundle: Bundle) -> dict[Side, int]:
 def remove(connection: Connection, stored: dict[str, bool], keep: Collection[str]) -> None:
     """Delete the stored bundles that are not to be kept, less the chunks that they share with those that are."""
 
-    def stay_online(*_: object) -> None:
+    def stay_online(_: object) -> None:
         if not connection.wait_connected(_PATIENCE):
             raise CascadeError(connection.error or "lost the broker; run the command again, which does no harm")
 
