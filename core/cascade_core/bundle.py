@@ -123,6 +123,10 @@ class Bundle:
         """Tell whether this copy has all that the tier runs."""
         return self._parts_of(tier) <= set(self.parts)
 
+    def require(self, tier: int) -> None:
+        if not self.holds(tier):
+            raise BundleError("this copy holds the device's stages only; use the bundle that `cascade build` wrote")
+
     def model_hash(self, tier: int) -> bytes:
         """Return 8 bytes that name what this tier and the later ones compute. Thresholds play no part."""
         manifest = self.manifest

@@ -1,10 +1,12 @@
 """The one place that talks to the TFLite runtime."""
 
 import os
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cascade_core.errors import BundleError, InputError
@@ -16,18 +18,13 @@ except ModuleNotFoundError:  # LiteRT has no wheel for 32-bit ARM; this is the s
 
 Array = NDArray[Any]
 
-_banner = ["pending"]
+_first_load = threading.Lock()  # taken for good by whoever loads the first model
 
 
 @contextmanager
-def _without_banner() -> Iterator[None]:
-    """The runtime announces XNNPACK on stderr when it first loads a model, and has no switch for that."""
-    try:
-        _banner.pop()  # atomic, so one thread alone gets here
-        saved = os.dup(2)
-    except (IndexError, OSError):
-        yield
-        return
+def muted_stderr() -> Iterator[None]:
+    """For the banners that TFLite and TensorFlow print from C++, which have no switch and would bury an error."""
+    saved = os.dup(2)
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
     try:
@@ -48,7 +45,7 @@ class Model:
             raise InputError(f"cannot load the delegate {delegate} ({error}); check its path and driver") from None
         try:
             interpreter = Interpreter(model_content=content, num_threads=threads, experimental_delegates=delegates)
-            with _without_banner():
+            with muted_stderr() if _first_load.acquire(blocking=False) else nullcontext():
                 interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:200]
@@ -56,6 +53,9 @@ class Model:
         self._inputs = [detail["index"] for detail in interpreter.get_input_details()]
         self._outputs = [detail["index"] for detail in interpreter.get_output_details()]
         self._interpreter = interpreter
+
+    def blank_inputs(self) -> list[Array]:
+        return [np.zeros(detail["shape"], detail["dtype"]) for detail in self._interpreter.get_input_details()]
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         interpreter = self._interpreter

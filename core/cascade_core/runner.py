@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from math import isnan
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 from cascade_core.bundle import Bundle
 from cascade_core.codec import Codec
-from cascade_core.errors import BundleError, InputError
+from cascade_core.errors import InputError
 from cascade_core.interpreter import Array, Model
 
 
@@ -30,17 +30,20 @@ class Outcome(NamedTuple):
     tensor: Array | None  # what to send to the next tier, if not confident
 
 
-def answers(confidence: float, threshold: float) -> bool:
+@overload
+def answers(confidence: float, threshold: float) -> bool: ...
+@overload
+def answers(confidence: Array, threshold: Array | float) -> Array: ...
+def answers(confidence: Array | float, threshold: Array | float) -> Array | bool:
     """The exit rule. A float32 softmax does reach 1, yet a threshold of 1 must mean never."""
-    return threshold <= confidence and threshold < 1
+    return (threshold <= confidence) & (threshold < 1)
 
 
 class Runner:
     """Runs one tier of a bundle. Not thread-safe: give each thread its own."""
 
     def __init__(self, bundle: Bundle, tier: int, threads: int = 1, delegate: str | None = None) -> None:
-        if not bundle.holds(tier):
-            raise BundleError("this copy holds the device's stages only; use the bundle that `cascade build` wrote")
+        bundle.require(tier)
         manifest = bundle.manifest
         stages = [manifest.stages[i] for i in bundle.stages_of(tier)]
         self._stages = [(Model(bundle.parts[s.model], threads, delegate), s.reads, s.writes) for s in stages]

@@ -64,6 +64,10 @@ class Classifier:
         return max(1, macs_between([self.input], [self.scores]))
 
 
+def is_keras_file(path: Path) -> bool:
+    return path.suffix.lower() in (".keras", ".h5", ".hdf5")
+
+
 def open_classifier(path: Path) -> Classifier:
     """Open a `.tflite`, `.keras` or `.h5` file, or a SavedModel folder."""
     if not path.exists():
@@ -71,7 +75,7 @@ def open_classifier(path: Path) -> Classifier:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 30} GB; give a smaller model")
     try:
-        if path.is_dir() or path.suffix.lower() in (".keras", ".h5", ".hdf5"):
+        if path.is_dir() or is_keras_file(path):
             from cascade_models.convert import convert
 
             return read_classifier(convert(path))
@@ -90,7 +94,7 @@ def read_classifier(content: bytes) -> Classifier:
         source,
         logits,
         scores,
-        _sites(source, logits),
+        find_sites(source, logits),
         metadata.normalization(described),
         metadata.label_text(described, content),
         model_digest(content),
@@ -142,7 +146,7 @@ def _head(source: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
     return logits, layers.softmax(logits)
 
 
-def _sites(source: Tensor, logits: Tensor) -> list[Site]:
+def find_sites(source: Tensor, logits: Tensor) -> list[Site]:
     variable, ops = {source}, []
     for op in ops_between([source], [logits]):
         if variable.intersection(op.operands):  # the others, such as float16's DEQUANTIZE, only prepare weights

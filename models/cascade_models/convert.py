@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cascade_core.errors import InputError
+from cascade_core.interpreter import muted_stderr
 from cascade_models.framework import keras, tf
 
 
@@ -37,7 +38,7 @@ def convert_keras(model: Any) -> bytes:
 
 def _convert_saved(folder: Path) -> bytes:
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), muted_stderr():
             return bytes(tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert())
     except Exception as error:  # the converter's errors share no base class
         raise InputError(f"TFLite cannot convert it ({_brief(error)}); use only layers that TFLite supports") from None

@@ -1,6 +1,6 @@
 """How much each value at a site matters to the answer, by running the TFLite graph's operators in TensorFlow."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -96,13 +96,16 @@ _OPS: dict[str, Callable[..., Any]] = {
 
 
 def differentiable(source: Tensor, logits: Tensor) -> bool:
-    return all(op.kind in _OPS for op in ops_between([source], [logits]))
+    """Samples go through in batches, so every tensor's first axis must be the batch's."""
+    ops = [op for op in ops_between([source], [logits]) if not all(tensor.data for tensor in op.operands)]
+    is_dense = all(op.outputs[0].shape[:1] == (1,) for op in ops) and not any(
+        t.sparsity for op in ops for t in op.operands
+    )
+    return is_dense and all(op.kind in _OPS for op in ops)
 
 
-def margin_gradients(
-    tensors: Sequence[Tensor], logits: Tensor, inputs: Array, batch: int = 8
-) -> Iterator[list[tuple[Array, Array]]]:
-    """Yield, batch by batch, each tensor's real values and the gradient of the answer's margin with respect to them.
+def margin_gradients(tensors: Sequence[Tensor], logits: Tensor, inputs: Array) -> list[Array]:
+    """Return the gradient of the answer's margin with respect to each tensor, one row a sample.
 
     `inputs` are real values of the first tensor. The margin is the best logit less a runner-up's.
     """
@@ -118,13 +121,16 @@ def margin_gradients(
                 values[op.outputs[0]] = _run(op, [values[tensor] for tensor in op.operands])
             ranked = tf.math.top_k(values[logits], min(3, logits.size)).values
             margin = ranked[:, 0] - tf.gather(ranked, rivals, batch_dims=1)
-        watched = [values[tensor] for tensor in tensors]
-        return list(zip(watched, tape.gradient(margin, watched), strict=True))
+        return tape.gradient(margin, [values[tensor] for tensor in tensors])
 
+    tables = [np.empty((len(inputs), *tensor.shape[1:]), np.float32) for tensor in tensors]
+    batch = 8 if tensors[0].size > 10_000 else 64
     for start in range(0, len(inputs), batch):
-        x = inputs[start : start + batch].reshape(-1, *tensors[0].shape[1:])
-        rivals = 1 + np.arange(len(inputs[start : start + batch])) % min(2, logits.size - 1)
-        yield [(value.numpy(), gradient.numpy()) for value, gradient in step(x, rivals)]
+        x = inputs[start : start + batch]
+        rivals = 1 + np.arange(len(x)) % min(2, logits.size - 1)
+        for table, gradient in zip(tables, step(x, rivals), strict=True):
+            table[start : start + batch] = tf.convert_to_tensor(gradient)
+    return tables
 
 
 def _run(op: Op, operands: list[Any]) -> Any:

@@ -57,6 +57,12 @@ class LabelIndex:
                 return next(iter(found))
         return None
 
+    def find_any_of(self, synonyms: str) -> int | None:
+        """Find a label of another model, which may be a list such as "tench, Tinca tinca"."""
+        return next(
+            (found for name in (synonyms, *synonyms.split(",")) if (found := self.find(name)) is not None), None
+        )
+
     def require(self, name: str, role: str) -> int:
         if (index := self.find(name)) is None:
             raise InputError(f"{role} {name!r} matches none of the model's labels; rename it, or check `--labels`")

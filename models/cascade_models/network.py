@@ -9,7 +9,7 @@ import numpy as np
 from cascade_core.errors import InputError
 from cascade_core.manifest import InputSpec, TensorSpec
 from cascade_models.classifier import Classifier, Site
-from cascade_models.graph import layers
+from cascade_models.graph import flatbuffer, layers
 from cascade_models.graph.nodes import Tensor, rewire
 from cascade_models.metadata import Normalization
 
@@ -55,7 +55,19 @@ class Network:
             [model.logits, model.scores, *(site.tensor for site in model.sites)], {model.input: fed}
         )
         sites = [replace(site, tensor=tensor) for site, tensor in zip(model.sites, tensors, strict=True)]
-        return cls(beside.spec if beside else spec, tuple(labels), sample, sites, logits, scores, model.macs, model.digest)
+        return cls(
+            beside.spec if beside else spec, tuple(labels), sample, sites, logits, scores, model.macs, model.digest
+        )
+
+    def site(self, number: int) -> Site:
+        for site in self.sites:
+            if site.number == number:
+                return site
+        raise InputError(f"the model has no site {number}; `cascade inspect MODEL` lists them")
+
+    def whole(self) -> bytes:
+        """Return the model from the sample to the probabilities."""
+        return flatbuffer.write([self.sample], [self.scores])
 
     def keep(self, classes: Sequence[int]) -> Self:
         """Return the network that chooses among these classes alone."""

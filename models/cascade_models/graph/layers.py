@@ -45,7 +45,11 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def add(x: Tensor, values: ArrayLike) -> Tensor:
-    return apply("ADD", [x, constant(values)], x.shape, schema.AddOptionsT()) if np.any(values) else x
+    return add_tensors(x, constant(values)) if np.any(values) else x
+
+
+def add_tensors(x: Tensor, other: Tensor) -> Tensor:
+    return apply("ADD", [x, other], x.shape, schema.AddOptionsT())
 
 
 def multiply(x: Tensor, values: ArrayLike) -> Tensor:
@@ -86,11 +90,6 @@ def pool(x: Tensor, height: int, width: int, kind: str = "AVERAGE") -> Tensor:
 def resize(x: Tensor, height: int, width: int) -> Tensor:
     options = schema.ResizeBilinearOptionsT(halfPixelCenters=True)
     return apply("RESIZE_BILINEAR", [x, constant((height, width), "int32")], (1, height, width, x.shape[3]), options)
-
-
-def concatenate(first: Tensor, second: Tensor) -> Tensor:
-    shape = (1, first.shape[1] + second.shape[1])
-    return apply("CONCATENATION", [first, second], shape, schema.ConcatenationOptionsT(axis=1))
 
 
 def gather(x: Tensor, indices: Sequence[int]) -> Tensor:

@@ -1,0 +1,68 @@
+"""Turns plans into exits, from one pass over the training views."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from cascade_models.classifier import Site
+from cascade_models.dataset import Samples
+from cascade_models.exits import design
+from cascade_models.exits.plan import Exit, Plan
+from cascade_models.exits.training import Teacher, train
+from cascade_models.exits.views import Views
+from cascade_models.graph import layers
+from cascade_models.graph.nodes import Tensor
+from cascade_models.network import Network
+from cascade_models.quantize import CALIBRATING, quantized
+
+log = logging.getLogger(__name__)
+
+
+class School:
+    def __init__(self, network: Network, samples: Samples, plans: Sequence[Plan], as_paper: bool = False) -> None:
+        """The paper's exits learn the labels, or else the full model's answers, from the samples as they are."""
+        self._views = Views(network, samples, augment=not as_paper)
+        last = network.sites[-1]
+        features = layers.pool(last.as_grid(last.tensor), *last.grid[:2])
+        log.info("Running the model on the training samples")
+        self._values = self._views.collect([network.logits, features, *(t for plan in plans for t in _inputs(plan))])
+        logits = self._values[network.logits]
+        if as_paper:
+            classes = logits.argmax(axis=1) if samples.labels is None else samples.labels[: len(logits)]
+            self._teacher = Teacher(np.float32(30) * (classes[:, None] == np.arange(logits.shape[1])), temperature=1)
+        else:
+            self._teacher = Teacher.of(logits, self._values[features]) if features.size <= 4096 else Teacher(logits)
+
+    def teach(self, plan: Plan, effort: float = 1.0) -> Exit:
+        log.info("Training a %s, on %s views", plan, f"{len(self._teacher.logits):,}")
+        head = train(plan, self._values, self._teacher, effort)
+        logits, features = head.attach(plan.design, plan.pooled)
+        if plan.reads.tensor.quantization:
+            examples = self._views.collect([plan.real], CALIBRATING)[plan.real]
+            logits, features = quantized(plan.real, [logits, features], examples)
+        if plan.prior:
+            logits = layers.add_tensors(logits, layers.multiply(plan.prior, head.prior_gain))
+        return Exit(plan, logits, features)
+
+    def chain(self, exits: Sequence[Exit]) -> list[Exit]:
+        """Let each exit read the features of the one before it too, which are there for free."""
+        plans = []
+        for before, after in pairwise(exits):
+            reads = Site(after.plan.site.number, before.features, "EXIT", 0, 0)
+            plans.append(
+                Plan(after.plan.site, reads, design.correction(reads.grid, after.logits.size, 0), after.logits)
+            )
+        self._values.clear()
+        self._values |= self._views.collect([t for plan in plans for t in _inputs(plan)], len(self._teacher.logits))
+        chained = [
+            replace(old, logits=self.teach(plan).logits, state=plan.reads.tensor)
+            for old, plan in zip(exits[1:], plans, strict=True)
+        ]
+        return [exits[0], *chained]
+
+
+def _inputs(plan: Plan) -> list[Tensor]:
+    return [plan.pooled, *filter(None, [plan.prior])]

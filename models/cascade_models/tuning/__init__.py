@@ -1,0 +1,1 @@
+"""Orders operating points from safest to cheapest, on the tuning samples."""
