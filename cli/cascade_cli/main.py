@@ -42,7 +42,6 @@ EXTRAS = {
     "safetensors": "models",
     "amqtt": "broker",
     "aiohttp": "dashboard",
-    "prometheus_client": "dashboard",
     "av": "camera",
     "cryptography": "fleet",
     "packaging": "fleet",

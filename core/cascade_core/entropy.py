@@ -88,7 +88,7 @@ class BandCoder:
         dense = headers >= self._dense_from
         lengths, units = self._lengths[dense], headers[~dense].astype(np.intp)
         gap_rice = _log2(self._lengths[~dense] // np.maximum(units, 1))
-        rice = np.concatenate([(headers - self._dense_from)[dense], gap_rice])
+        rice = np.concatenate([(headers - self._dense_from)[dense], gap_rice]).astype(np.intp)  # `repeat` needs intp
         return dense.repeat(self._lengths), int(lengths.sum()), rice.repeat(np.concatenate([lengths, units]))
 
 

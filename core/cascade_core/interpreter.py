@@ -1,5 +1,6 @@
 """The one place that talks to the TFLite runtime."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -40,6 +41,8 @@ class Model:
     def __init__(self, content: bytes, threads: int = 1, delegate: str | None = None) -> None:
         """`delegate` is the path of a delegate's shared library."""
         try:
+            if delegate:
+                ctypes.CDLL(delegate)  # TFLite's own attempt would print a traceback as well as raise
             delegates = [load_delegate(delegate)] if delegate else None
         except (OSError, ValueError, AttributeError) as error:
             raise InputError(f"cannot load the delegate {delegate} ({error}); check its path and driver") from None

@@ -87,7 +87,9 @@ def finalists(
     probes = {opening: _probe_input(opening.plan) for opening in openings}
     priors = [opening.plan.prior for opening in openings if opening.plan.prior]
     count = int(np.clip(_MOST_MACS / network.macs, 300, 1000))
-    values = Views(network, samples, augment=False).collect([network.logits, *probes.values(), *priors], count)
+    values = Views(network, samples, options.view_bytes, augment=False).collect(
+        [network.logits, *probes.values(), *priors], count
+    )
 
     def cost(opening: Opening) -> float:
         plan = opening.plan

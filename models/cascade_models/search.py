@@ -81,7 +81,7 @@ def search(network: Network, front: Network, parts: Parts, options: Options) -> 
     plans = [opening.plan for opening in openings if opening] + [p for both in others for side in both for p in side]
     if not plans:
         return _finish(_Contender(Layout(network, front, ((),)), judge), options)
-    school = School(network, parts.fit, plans, as_paper=options.method == "paper")
+    school = School(network, parts.fit, plans, options)
 
     def alone(opening: Opening, effort: float) -> _Contender:
         exit = school.teach(opening.plan, effort)

@@ -9,7 +9,7 @@ Grid = tuple[int, int, int]
 
 _MOST_MACS = 6_000_000  # more takes too long to train on two cores
 _MOST_INPUTS = 60_000  # after pooling; each training view keeps a copy
-_PAPER_INPUTS = 16_384
+_PAPER_INPUTS, _PAPER_WEIGHTS = 16_384, 2_000_000
 _WIDTHS = (512, 384, 320, 256, 192, 160, 128, 96, 64, 48, 32, 24, 16, 12, 8)
 
 
@@ -81,7 +81,7 @@ def correction(source: Grid, classes: int, hidden: int) -> Design:
 
 def paper(source: Grid, classes: int) -> Design:
     """One linear layer, after max pooling if the tensor is large."""
-    return Design(source, classes, _window(source, _PAPER_INPUTS, max(source)), "MAX")
+    return Design(source, classes, _window(source, min(_PAPER_INPUTS, _PAPER_WEIGHTS // classes), max(source)), "MAX")
 
 
 def _linear(source: Grid, classes: int) -> Design:

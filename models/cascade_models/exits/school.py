@@ -16,15 +16,17 @@ from cascade_models.exits.views import Views
 from cascade_models.graph import layers
 from cascade_models.graph.nodes import Tensor
 from cascade_models.network import Network
+from cascade_models.options import Options
 from cascade_models.quantize import CALIBRATING, quantized
 
 log = logging.getLogger(__name__)
 
 
 class School:
-    def __init__(self, network: Network, samples: Samples, plans: Sequence[Plan], as_paper: bool = False) -> None:
+    def __init__(self, network: Network, samples: Samples, plans: Sequence[Plan], options: Options) -> None:
         """The paper's exits learn the labels, or else the full model's answers, from the samples as they are."""
-        self._views = Views(network, samples, augment=not as_paper)
+        as_paper = options.method == "paper"
+        self._views = Views(network, samples, options.view_bytes, augment=not as_paper)
         last = network.sites[-1]
         features = layers.pool(last.as_grid(last.tensor), *last.grid[:2])
         log.info("Running the model on the training samples")

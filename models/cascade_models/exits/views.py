@@ -12,7 +12,6 @@ from cascade_models.graph.nodes import Tensor
 from cascade_models.network import Network
 from cascade_models.parallel import Workshop
 
-_MOST_BYTES = 900_000_000
 _MOST_MACS = 4.5e12  # beyond the samples themselves: about a minute on two cores
 _MOST_VIEWS = 120_000
 
@@ -20,7 +19,8 @@ _MOST_VIEWS = 120_000
 class Views:
     """The samples, then distorted copies of them. A number always gives the same view."""
 
-    def __init__(self, network: Network, samples: Samples, augment: bool = True) -> None:
+    def __init__(self, network: Network, samples: Samples, memory: int, augment: bool) -> None:
+        self._memory = memory
         self._sample, self._samples = network.sample, samples
         wanted = min(max(6 * len(samples), min(3000, 30 * len(samples))), _MOST_MACS / network.macs, _MOST_VIEWS)
         self.count = max(len(samples), int(wanted) if augment else 0)
@@ -29,7 +29,7 @@ class Views:
     def collect(self, tensors: Sequence[Tensor], most: int | None = None) -> dict[Tensor, Array]:
         """Return these float tensors' values on as many views as fit in memory. Large ones take half precision."""
         types = {tensor: np.dtype("float32" if tensor.size <= 2048 else "float16") for tensor in tensors}
-        room = _MOST_BYTES // sum(tensor.size * dtype.itemsize for tensor, dtype in types.items())
+        room = self._memory // sum(tensor.size * dtype.itemsize for tensor, dtype in types.items())
         count = min(self.count, room, most or room)
         values = {tensor: np.empty((count, *tensor.shape[1:]), dtype) for tensor, dtype in types.items()}
         content = flatbuffer.write([self._sample], list(values))
