@@ -98,8 +98,11 @@ def _read_file(path: Path) -> dict[str, list[str]]:
     """Values stay text until their option converts them, so that `id: 007` and `password: no` mean what they say."""
     import yaml
 
+    text = read_text(path, _MAX_CONFIG_BYTES)
+    if not text.strip():
+        raise InputError(f"{path} is empty; copy it again, or leave out --config")
     try:
-        root = yaml.compose(read_text(path, _MAX_CONFIG_BYTES), yaml.SafeLoader)
+        root = yaml.compose(text, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
         # The parser's own message quotes the line, which may hold the password.
         mark = getattr(error, "problem_mark", None)
@@ -173,7 +176,9 @@ def resolve(args: argparse.Namespace, environ: Mapping[str, str] = os.environ) -
     if environ.get("CASCADE_PASSWORD") and not password_flag:
         args.password = environ["CASCADE_PASSWORD"]
     elif getattr(args, "password_file", None):
-        args.password = read_text(args.password_file, 4096).rstrip("\n")
+        args.password = read_text(args.password_file, 4096).strip()
+        if not args.password:
+            raise InputError(f"{args.password_file} is empty; write the password in it")
     else:
         args.password = "".join(file.get("password", [])) or None
 

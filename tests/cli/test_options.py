@@ -33,6 +33,7 @@ def test_values_stay_text_and_paths_are_beside_the_file(parse, tmp_path):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
+        ("\n", "is empty"),
         ("brokr: x", "did you mean broker"),
         ("threads: many", "whole number"),
         ("tier: 3", "one of 1, 2"),
