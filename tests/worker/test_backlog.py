@@ -57,6 +57,14 @@ def test_expired_jobs_are_passed_over():
     assert backlog.take(0.2) == (fresh, [stale])
 
 
+def test_a_stuck_worker_says_busy():
+    backlog = Backlog(1)
+    backlog.offer(job(), 0)
+    backlog.take(0)
+    assert not backlog.offer(job(now=0.1, left_ms=1000), 0)
+    assert backlog.offer(job(now=0.6, left_ms=1000), 0)
+
+
 def test_an_idle_worker_retests_an_old_estimate():
     backlog = Backlog(1)
     assert backlog.offer(job(now=10, left_ms=100, seconds=5), estimated_at=9.9)

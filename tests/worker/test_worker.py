@@ -121,6 +121,16 @@ def test_the_status_returns_after_a_broker_restart_or_a_stray_will(broker, serve
     until(lambda: b"" in statuses.payloads and statuses.payloads[-1])
 
 
+def test_a_worker_whose_status_is_dropped_says_so(broker, monkeypatch, caplog):
+    monkeypatch.setattr("cascade_worker.presence._PATIENCE_TICKS", 2)
+    worker = Worker(BUNDLE, broker.url)
+    deliver = worker.connection.deliver
+    monkeypatch.setattr(worker.connection, "deliver", lambda _topic, payload, **_: deliver("nowhere", payload))
+    with worker:
+        until(lambda: "log in as a worker" in caplog.text)
+        assert not worker.wait_ready(0)
+
+
 def test_a_bundle_put_in_a_folder_is_served(broker, serve, client, tmp_path):
     serve(tmp_path, broker)
     BUNDLE.save(tmp_path / "new.cascade")

@@ -38,7 +38,7 @@ class Backlog:
         self._rounds: list[int] = []
         """How many devices have a first job waiting, a second, and so on."""
         self._count = self._bytes = 0
-        self._mean_seconds = 0.0
+        self._mean_seconds = self._taken_at = 0.0
 
     def __len__(self) -> int:
         return self._count + len(self._background)
@@ -58,8 +58,10 @@ class Backlog:
         place = len(self._lines.get(job.device, ()))
         if not self._count and not self.running and job.arrived - estimated_at > _STALE_ESTIMATE:
             job.seconds = 0.0  # Only running a job can show that a slow spell is over.
+        # If no thread has come free for a long time, none is likely to soon, whatever the estimates say.
+        stall = job.arrived - self._taken_at if self.running >= self._threads else 0.0
         # The wait counts double: other devices may yet get in front, and an answer just in time is easily late.
-        if job.arrived + 2 * self.wait(place) + job.seconds >= job.deadline:
+        if job.arrived + 2 * max(self.wait(place), stall) + job.seconds >= job.deadline:
             return [job]
         evicted: list[Job] = []
         while self._count >= MAX_JOBS or (self._count and self._bytes + len(job.request.payload) > MAX_BYTES):
@@ -86,6 +88,7 @@ class Backlog:
                 job = self._background.popleft()
             if now + job.seconds < job.deadline:
                 self.running += 1
+                self._taken_at = now
                 self._mean_seconds += (job.seconds - self._mean_seconds) / (8 if self._mean_seconds else 1)
                 return job, late
             late.append(job)

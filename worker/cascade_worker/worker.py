@@ -19,7 +19,7 @@ from cascade_broker.topics import ALL, check_name, is_name
 from cascade_broker.uplink import Uplink
 from cascade_broker.workers import WorkerCounters, WorkerStatus
 from cascade_core.bundle import Bundle
-from cascade_core.errors import BundleError, CascadeError, InputError
+from cascade_core.errors import CascadeError, InputError
 from cascade_worker.backlog import Job
 from cascade_worker.catalog import Catalog
 from cascade_worker.cores import usable_cores
@@ -164,8 +164,7 @@ class Worker:
         if the bundle cannot be served.
         """
         bundle = source if isinstance(source, Bundle) else Bundle.open(source)
-        if not bundle.holds(bundle.tiers - 1):
-            raise BundleError("this copy holds the device's stages only; use the bundle that `cascade build` wrote")
+        bundle.require(bundle.tiers - 1)
         self._catalog.add(name or bundle.id, bundle)
         log.info("loaded bundle %s", bundle.id)
         self._announce()
@@ -224,7 +223,7 @@ class Worker:
                     )
                 if self._pool_check:
                     self._pool_check.tick()
-                self._presence.update()
+                self._presence.tick()
                 if self.connection.connected and time.monotonic() >= counters_due:
                     counters_due = time.monotonic() + _COUNTERS_INTERVAL
                     self._publish_counters()
