@@ -61,6 +61,7 @@ def retain(view: FleetView, target: Target, message: Config) -> Retained:
 def set_operating_point(view: FleetView, target: Target, point: Config) -> Retained:
     """Replace a level's threshold, or remove it if `point` is empty. For long-lived views, from any thread."""
     with _editing:
+        view.follow_config(target)
         # Just after a reconnect the view lacks the level's other keys, which would be lost.
         return retain(view, target, edited(view.sync(), target, point, OPERATING_KEYS))
 

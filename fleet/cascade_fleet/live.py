@@ -1,4 +1,4 @@
-"""The fleet's view together with its latest results, for the dashboard and Home Assistant."""
+"""The fleet's view together with its latest results and its rollouts, for the dashboard and Home Assistant."""
 
 from collections import deque
 
@@ -6,6 +6,7 @@ from cascade_broker.connection import Connection
 from cascade_broker.reports import DeviceStatus, LastFrame, Result
 from cascade_fleet import feed
 from cascade_fleet.activity import Activity, Mix
+from cascade_fleet.rollout.history import History
 from cascade_fleet.view import FleetView
 
 RECENT = 20
@@ -15,10 +16,12 @@ class LiveFleet(FleetView):
     """Thread-safe. It keeps nothing about a device that has no status."""
 
     def __init__(self, connection: Connection) -> None:
+        self.history = History()
         self._activity: dict[str, Activity] = {}
         self._recent: deque[Result] = deque(maxlen=RECENT)
         super().__init__(connection, ladders=True)
         feed.follow(connection, Result, self._take_result)
+        self._follow(connection.topics.join("rollouts", "history"), self._take_history)
 
     def recent(self) -> list[Result]:
         """The newest first."""
@@ -38,6 +41,9 @@ class LiveFleet(FleetView):
             self._activity[name].take_status(status)
         else:
             self._activity.pop(name, None)
+
+    def _take_history(self, _: str, payload: bytes) -> None:
+        self.history = History.parse(payload) if payload else History()
 
     def _take_result(self, result: Result) -> None:
         with self._lock:

@@ -29,10 +29,11 @@ class FleetView:
         self._fleet = fleet = Fleet()
         self._lock = threading.Lock()
         self._synced = 0  # the session whose retained messages have all come
+        self._named: set[Target] = set()
         self._warned: set[str] = set()
         topics = connection.topics
         connection.on_change(self._check_link)
-        connection.subscribe(topics.config(), self._take_fleet_config)
+        self.follow_config(Target())
         self._follow(topics.config(group="+"), lambda name, data: fleet.take_config(Target("group", name), data))
         self._follow(topics.config(device="+"), lambda name, data: fleet.take_config(Target("device", name), data))
         self._follow(topics.worker_status("+"), fleet.take_worker)
@@ -40,6 +41,18 @@ class FleetView:
         self._follow(topics.device_status("+"), self._take_status)
         if ladders:
             self._follow(topics.device("+", "ladder"), fleet.take_ladder)
+
+    def follow_config(self, target: Target) -> None:
+        """Subscribe to one level by name, before `sync`: some brokers send a wildcard no retained message."""
+
+        def take(_: str, payload: bytes) -> None:
+            with self._lock:
+                self._fleet.take_config(target, payload)
+
+        if target not in self._named:
+            self._named.add(target)
+            self._synced = 0
+            self.connection.subscribe(target.topic(self.connection.topics), take)
 
     def snapshot(self) -> Fleet:
         with self._lock:
@@ -100,10 +113,6 @@ class FleetView:
 
     def _take_status(self, name: str, payload: bytes) -> None:
         self._fleet.take_status(name, payload)
-
-    def _take_fleet_config(self, _: str, payload: bytes) -> None:
-        with self._lock:
-            self._fleet.take_config(Target(), payload)
 
     def _check_link(self) -> None:
         if not self.connection.connected:

@@ -58,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--wait is {args.wait}; give 0 to 3600 seconds")
     with Connection(options.broker_settings(args)) as connection:
         view = FleetView(connection, ladders=args.action != "get")
+        view.follow_config(target)
         fleet = view.sync()
         if args.action == "get":
             return _get(fleet, target)

@@ -17,7 +17,7 @@ def build(output: Path) -> None:
             'the demo trains an exit with TensorFlow; run `pip install ".[demo]"` in a clone of cascade-mqtt'
         )
     words = ["build", "fashion.tflite", "--data", "fashion-build.npz", "--labels", "fashion.labels.txt"]
-    words += ["--normalize", "unit", "-o", str(output.absolute())]
+    words += ["--normalize", "unit", "--no-report", "-o", str(output.absolute())]
     print(f"$ cascade {' '.join(words)}", flush=True)
     if subprocess.run([sys.executable, "-m", "cascade_cli", *words], cwd=ASSETS, check=False).returncode:
         raise CascadeError("the demo's build failed; see the cause above")

@@ -11,14 +11,14 @@ from cascade_fleet.state import Target
 from cascade_fleet.view import FleetView
 
 PATIENCE = 60.0  # seconds without progress
-_SHOW_EVERY = 0.8  # seconds between the results that are printed
+_SHOW_EVERY = 1.2  # seconds between the results that are printed
 
 
 class Tour:
     def __init__(self, site: Site, view: FleetView) -> None:
         self._site, self._view = site, view
         self._phases: list[Phase] = []
-        self._latest: Result | None = None
+        self._latest: dict[str, Result] = {}  # of each source
         feed.follow(view.connection, Result, self._take)
 
     def run(self) -> list[Phase]:
@@ -63,16 +63,19 @@ class Tour:
             time.sleep(0.05)
             if (waited := time.monotonic() - shown_at) > PATIENCE:
                 raise self._site.complaint("results have stopped coming")
-            if waited > _SHOW_EVERY and len(phase.results) > seen and self._latest:
+            if waited > _SHOW_EVERY and len(phase.results) > seen:
                 seen, shown_at = len(phase.results), time.monotonic()
-                print(f"  {feed.describe(self._latest)}", flush=True)
+                latest, self._latest = self._latest, {}
+                for result in list(latest.values()):
+                    if result.time >= phase.start:
+                        print(f"  {feed.describe(result)}", flush=True)
         print(
             f"{name}: {phase.accuracy:.1%} right, {phase.share('local'):.1%} local, "
             f"{phase.share('fallback'):.1%} fallback, {phase.bytes_per_frame:,.1f} bytes a frame"
         )
 
     def _take(self, result: Result) -> None:
-        self._latest = result
+        self._latest[result.source] = result
         if self._phases:
             self._phases[-1].take(result)
 

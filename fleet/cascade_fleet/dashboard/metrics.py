@@ -1,11 +1,8 @@
 """The fleet as Prometheus metrics. Counters are the devices' and workers' own, and restart when they do."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-
-from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
 
 from cascade_broker.reports import DeviceStatus
 from cascade_broker.workers import WorkerCounters
@@ -15,6 +12,7 @@ from cascade_fleet.state import Fleet
 from cascade_fleet.view import FleetView
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 _MAX_KINDS = 16  # of reasons and problems: one device must not be able to make series without end
 
 HELP = {
@@ -52,39 +50,40 @@ HELP = {
 _Sample = tuple[str, dict[str, str], float]
 
 
-class FleetCollector(Collector):
-    def __init__(self, view: FleetView) -> None:
-        self._view = view
+def render(view: FleetView) -> bytes:
+    """Prometheus's text format. Its client library takes several times as long over a large fleet."""
+    lines: dict[str, list[str]] = defaultdict(list)
+    for name, labels, value in _samples(view):
+        lines[name].append(f"cascade_{name}{{{labels}}} {+value}\n" if labels else f"cascade_{name} {+value}\n")
+    return "".join(
+        f"# HELP cascade_{name} {HELP[name]}\n"
+        f"# TYPE cascade_{name} {'counter' if name.endswith('_total') else 'gauge'}\n" + "".join(samples)
+        for name, samples in lines.items()
+    ).encode()
 
-    def render(self) -> bytes:
-        return generate_latest(self)
 
-    def collect(self) -> Iterable[Metric]:
-        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
-        for name, labels, value in self._samples():
-            if name not in families:
-                kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-                families[name] = kind(f"cascade_{name}", HELP[name])
-            families[name].add_sample(f"cascade_{name}", labels, value)
-        return families.values()
+@lru_cache(maxsize=4096)
+def _label(name: str, value: str) -> str:
+    return f'{name}="{value.translate(_ESCAPES)}"'
 
-    def _samples(self) -> Iterator[_Sample]:
-        fleet, connected = self._view.snapshot(), self._view.connection.connected
-        yield "broker_connected", {}, connected
-        yield "unreadable_messages_total", {}, self._view.unreadable
-        if not connected:
-            # Nothing is known of the fleet, and one alert about the broker says more than one for every device.
-            return
-        online = Counter(status.online for status in fleet.devices.values())
-        yield "devices", {"state": "online"}, online[True]
-        yield "devices", {"state": "offline"}, online[False]
-        yield "workers", {}, len(fleet.workers)
-        for device, status in fleet.devices.items():
-            for name, labels, value in _device(fleet, status):
-                yield f"device_{name}", {"device": device, **labels}, value
-        for worker, counters in fleet.counters.items():
-            for name, labels, value in _worker(counters):
-                yield f"worker_{name}", {"worker": worker, **labels}, value
+
+def _samples(view: FleetView) -> Iterator[tuple[str, str, float]]:
+    fleet, connected = view.snapshot(), view.connection.connected
+    yield "broker_connected", "", connected
+    yield "unreadable_messages_total", "", view.unreadable
+    if not connected:
+        # Nothing is known of the fleet, and one alert about the broker says more than one for every device.
+        return
+    online = Counter(status.online for status in fleet.devices.values())
+    yield "devices", _label("state", "online"), online[True]
+    yield "devices", _label("state", "offline"), online[False]
+    yield "workers", "", len(fleet.workers)
+    members = [("device", name, _device(fleet, status)) for name, status in fleet.devices.items()]
+    members += [("worker", name, _worker(counters)) for name, counters in fleet.counters.items()]
+    for kind, member, samples in members:
+        own = _label(kind, member)
+        for name, labels, value in samples:
+            yield f"{kind}_{name}", ",".join((own, *map(_label, labels, labels.values()))) if labels else own, value
 
 
 def _device(fleet: Fleet, status: DeviceStatus) -> Iterator[_Sample]:

@@ -12,6 +12,7 @@ from cascade_fleet.activity import Mix
 from cascade_fleet.health import cap_of, problems
 from cascade_fleet.live import LiveFleet
 from cascade_fleet.prediction import estimate
+from cascade_fleet.rollout.standing import Standing, standings
 from cascade_fleet.state import Fleet, Target, targets_of
 
 ROWS = 25
@@ -38,6 +39,8 @@ def describe(live: LiveFleet, query: Query, now: float) -> dict[str, Any]:
     found.sort(key=lambda status: (not faults[status.device], status.online, status.device))
     pages = max(1, -(-len(found) // ROWS))
     page = min(max(query.page, 0), pages - 1)
+    shown = found[page * ROWS : (page + 1) * ROWS]
+    rollouts = standings(fleet, live.history, [status.device for status in shown])
     return {
         "now": now,
         "broker": {"address": str(connection.settings), "connected": connection.connected, "error": connection.error},
@@ -53,7 +56,7 @@ def describe(live: LiveFleet, query: Query, now: float) -> dict[str, Any]:
         "found": len(found),
         "page": page,
         "pages": pages,
-        "devices": [_device(live, fleet, s, faults[s.device]) for s in found[page * ROWS : (page + 1) * ROWS]],
+        "devices": [_device(live, fleet, s, faults[s.device], rollouts[s.device]) for s in shown],
         "workers": [
             {"status": worker, "counters": fleet.counters.get(name)}
             for name, worker in sorted(fleet.workers.items())[:_LISTED]
@@ -63,7 +66,9 @@ def describe(live: LiveFleet, query: Query, now: float) -> dict[str, Any]:
     }
 
 
-def _device(live: LiveFleet, fleet: Fleet, status: DeviceStatus, faults: list[str]) -> dict[str, Any]:
+def _device(
+    live: LiveFleet, fleet: Fleet, status: DeviceStatus, faults: list[str], rollout: Standing
+) -> dict[str, Any]:
     mix, last = live.lately(status)
     levels = (fleet.configs[target].config for target in targets_of(status) if target in fleet.configs)
     return {
@@ -73,7 +78,7 @@ def _device(live: LiveFleet, fleet: Fleet, status: DeviceStatus, faults: list[st
         "problems": faults,
         "standing": changes.standing(fleet, status),
         "desired": merge(levels, status.bundle).given(),
-        "rollout": status.rollout and status.rollout.bundle != status.bundle and str(status.rollout),
+        "rollout": rollout,
         "caps": {period: cap_of(status, period) for period in ("day", "month")},
     }
 

@@ -21,8 +21,6 @@ _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg"
 
 
 def application(live: LiveFleet, guard: Guard) -> web.Application:
-    collector = metrics.FleetCollector(live)
-
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         reading = request.method in ("GET", "HEAD")
@@ -52,7 +50,7 @@ def application(live: LiveFleet, guard: Guard) -> web.Application:
         return web.Response(body=kept.config.encode(), content_type="application/json")
 
     async def scrape(_: web.Request) -> web.Response:
-        body = await asyncio.to_thread(collector.render)
+        body = await asyncio.to_thread(metrics.render, live)
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def health(_: web.Request) -> web.Response:

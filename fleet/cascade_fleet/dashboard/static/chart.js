@@ -23,7 +23,7 @@ export function showChart(control, chosen) {
   // A square root spreads out the small values, where the budgets are.
   const y = (point) => BOTTOM - (BOTTOM - TOP) * Math.sqrt(Math.max(point.disagreement, 0) / high);
   const dot = (point, kind, r) => svg("circle", { class: kind, cx: x(point), cy: y(point), r });
-  const levels = [0, 0.001, 0.01, 0.03, 0.1, 0.3].filter((v) => !v || (v < high * 0.8 && v > high / 150));
+  const levels = [0, 0.001, 0.01, 0.03, 0.1, 0.3].filter((v) => !v || (v < high * 0.7 && v > high / 150));
   show(
     byId("chart"),
     [...levels, high].map((disagreement) => [

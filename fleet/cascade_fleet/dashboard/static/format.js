@@ -15,5 +15,7 @@ export function age(seconds) {
   return `${whole(Math.max(seconds, 0) / length)} ${unit} ago`;
 }
 
+const shown = (key, value) => (key.endsWith("_bytes") && value > 0 ? size(value).replace(" ", "") : JSON.stringify(value));
+
 export const keys = (config) =>
-  Object.entries(config).map(([key, value]) => `${key}=${JSON.stringify(value)}`).join(" ");
+  Object.entries(config).map(([key, value]) => `${key}=${shown(key, value)}`).join(" ");

@@ -50,7 +50,7 @@ function traffic({ status, caps }) {
 function audit({ audit, drift_alarm }) {
   if (!audit?.samples) return line("dim", audit ? "no audits yet" : "not audited");
   return [
-    line(drift_alarm ? "bad" : "", `${percent(audit.estimate, 1)} (${percent(audit.low, 1)} to ${percent(audit.high, 1)})`),
+    line(drift_alarm ? "bad" : "", `${percent(audit.estimate, 1)} (${(100 * audit.low).toFixed(1)}–${percent(audit.high, 1)})`),
     line("dim", `budget ${percent(audit.budget, 1)}, ${count(audit.samples, "audit")}`),
   ];
 }
@@ -65,6 +65,11 @@ function config({ status, standing, desired }) {
   ];
 }
 
+function bundle({ bundle, wanted, state, percent: done }) {
+  const progress = state === "downloading" ? `${state} ${done}%` : state;
+  return [line("id", bundle.slice(0, 8)), wanted && wanted !== bundle && line("dim", `desired: ${wanted.slice(0, 8)}, ${progress}`)];
+}
+
 function deviceRow(device, now) {
   const { status, last } = device;
   const name = html("button", { class: "name", "data-device": status.device, title: "Set its threshold" }, status.device);
@@ -75,7 +80,7 @@ function deviceRow(device, now) {
       device.problems.map((problem) => line("bad", problem.slice(0, 300))),
     ],
     last ? [line("clip", `${last.label} ${percent(last.confidence)}`), line("dim", age(now - last.time))] : none(),
-    [line("id", status.bundle.slice(0, 8)), device.rollout && line("dim", `desired: ${device.rollout}`)],
+    bundle(device.rollout),
     config(device),
     shares(device.mix),
     status.latency_ms ? [millis(status.latency_ms.p50), line("dim", `p95 ${millis(status.latency_ms.p95)}`)] : none(),
