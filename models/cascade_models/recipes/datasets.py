@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from cascade_core.errors import CascadeError, InputError
 from cascade_core.interpreter import Array
+from cascade_core.manifest import InputSpec
 from cascade_core.samples import read_npz
-from cascade_models.framework import keras
+from cascade_models.dataset import Samples
+from cascade_models.split import Parts
 
 CLASSES = 10
 VALIDATION = 5000  # training images that only choose thresholds
@@ -40,6 +42,16 @@ class Dataset:
     validation: Split
     test: Split
 
+    @property
+    def arrays(self) -> list[Array]:
+        return [array for split in (self.train, self.validation, self.test) for array in (split.x, split.y)]
+
+    def parts(self, spec: InputSpec) -> Parts:
+        """The samples as `build` takes them. It never sees the test images."""
+        tuning = len(self.validation) * 3 // 10
+        splits = self.train, self.validation[:tuning], self.validation[tuning:]
+        return Parts(*(Samples.of(spec, split.x, split.y) for split in splits))
+
 
 def unit(pixels: Pixels) -> Floats:
     """Map pixels to 0..1, which is what the recipes' networks take."""
@@ -59,6 +71,8 @@ def load(name: str, shape: tuple[int, int, int], folder: Path | None) -> Dataset
 
 
 def _download(name: str) -> Any:
+    from cascade_models.framework import keras
+
     try:
         return getattr(keras.datasets, name).load_data()
     except Exception as error:  # Keras raises a bare Exception when a download fails

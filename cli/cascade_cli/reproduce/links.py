@@ -1,0 +1,130 @@
+"""Runs bundles that have a cut: a `Device` here, and a worker process behind a broker and an emulated link."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from cascade_broker.local import LocalBroker
+from cascade_broker.reports import Result
+from cascade_cli.link import LinkProxy
+from cascade_cli.processes import Command
+from cascade_cli.reproduce.intervals import Mean, mixture
+from cascade_cli.reproduce.published import HEADLINE_LINK, LINKS, Link
+from cascade_cli.reproduce.timing import spread
+from cascade_cli.reproduce.traces import Thresholds, place
+from cascade_core.bundle import Bundle
+from cascade_core.errors import CascadeError
+from cascade_core.interpreter import Array
+from cascade_device import Device
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT = 300.0  # seconds: a frame must wait for its reply, however slow the link
+_HEADLINE_EFFORT = 6  # times as long as on the other links
+_MIN_PHOTOS, _MAX_PHOTOS = 2, 64
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What became of each test photo, which does not depend on the link."""
+
+    exit: Array
+    rank: Array  # as in `Trace`
+    sent_bytes: Array
+
+
+@dataclass(frozen=True)
+class Offloading:
+    """A device that has found its worker."""
+
+    device: Device
+    proxy: LinkProxy
+
+    @classmethod
+    @contextmanager
+    def start(cls, broker: LocalBroker, path: Path) -> Iterator[Self]:
+        with (
+            Command("worker", path, "--broker", broker.url, "--threads", 1) as worker,
+            LinkProxy(broker.port) as proxy,
+        ):
+            worker.wait_for("is ready", _TIMEOUT)
+            with Device(path, proxy.url, "paper", state_dir=False) as device:
+                device.wait_for_worker(_TIMEOUT)
+                yield cls(device, proxy)
+
+    def classify(self, photo: Array, thresholds: Thresholds) -> Result:
+        result = self.device.classify(photo, threshold=thresholds, timeout=_TIMEOUT)
+        if result.source == "fallback":
+            raise CascadeError(f"a frame got no answer from the worker ({result.reason}); run the command again")
+        return result
+
+    def outcomes(self, photos: Array, truths: Array, thresholds: Thresholds) -> list[Array]:
+        """Classify every photo, and return the fields of `Outcomes`."""
+        labels, results = self.device.bundle.labels, [self.classify(photo, thresholds) for photo in photos]
+        ranks = [place([name for name, _ in r.top], labels[truth]) for r, truth in zip(results, truths, strict=True)]
+        return [np.array([r.exit for r in results]), np.array(ranks), np.array([r.sent_bytes for r in results])]
+
+
+class Stopwatch:
+    """Estimates a bundle's mean latency on each link from a few photos for each exit.
+
+    One frame takes over six seconds on the slowest link, so the photos that each exit answers are timed apart, and
+    the means are weighted by each exit's share of all test photos. The device's inference and coding count
+    `slowdown` times.
+    """
+
+    def __init__(self, offloading: Offloading, photos: Array, slowdown: float, seconds: float) -> None:
+        """`seconds` is how long to go on timing one exit on one link."""
+        self._offloading, self._photos, self._slowdown, self._seconds = offloading, photos, slowdown, seconds
+        self._means: dict[tuple[int, Link | None], Mean] = {}
+        self._device_exits = offloading.device.bundle.exits_before(1)
+        offloading.classify(photos[0], never(offloading.device.bundle))  # loads the codec and warms the worker
+
+    def latencies(self, thresholds: Thresholds, outcomes: Outcomes) -> list[Mean]:
+        """Return the mean milliseconds on each of `LINKS`."""
+        exits, counts = np.unique(outcomes.exit, return_counts=True)
+        return [
+            mixture(
+                [
+                    (count / counts.sum(), self._mean(number, link, thresholds, outcomes))
+                    for number, count in zip(exits, counts, strict=True)
+                ]
+            )
+            for link in LINKS
+        ]
+
+    def _mean(self, number: int, link: Link, thresholds: Thresholds, outcomes: Outcomes) -> Mean:
+        local = number < self._device_exits
+        key = number, None if local else link
+        if key not in self._means:
+            proxy = self._offloading.proxy
+            proxy.kbits, proxy.delay_ms = link.mbits * 1000, link.round_trip_ms / 2
+            rows = np.flatnonzero(outcomes.exit == number)
+            seconds = self._seconds * (_HEADLINE_EFFORT if link == HEADLINE_LINK and not local else 1)
+            self._means[key] = self._time(rows[np.argsort(outcomes.sent_bytes[rows])], thresholds, seconds)
+        return self._means[key]
+
+    def _time(self, rows: Sequence[int] | Array, thresholds: Thresholds, seconds: float) -> Mean:
+        """`rows` are in order of bytes sent, so that an even spread over them stands for them all."""
+
+        def latency(row: int) -> float:
+            result = self._offloading.classify(self._photos[row], thresholds)
+            return result.latency_ms + (self._slowdown - 1) * result.local_ms
+
+        started = time.monotonic()
+        first = latency(rows[len(rows) // 2])
+        count = min(int(seconds / (time.monotonic() - started)), _MAX_PHOTOS)
+        if count < _MIN_PHOTOS or len(rows) < _MIN_PHOTOS:
+            return Mean.of([first, latency(rows[len(rows) // 2 - 1])])
+        return Mean.of([latency(rows[at]) for at in spread(count, len(rows))])
+
+
+def never(bundle: Bundle) -> Thresholds:
+    """The thresholds under which no early exit answers."""
+    return (1.0,) * bundle.early_exits
