@@ -41,8 +41,9 @@ def stack(request, bundle_path):
             compose("--profile", "monitoring", "down", "--volumes", "--timeout", "2")
 
 
-def compose(*words):
-    done = subprocess.run(["docker", "compose", *map(str, words)], cwd=ROOT, capture_output=True, text=True)
+def compose(*words, stdin=""):
+    command = ["docker", "compose", *map(str, words)]
+    done = subprocess.run(command, cwd=ROOT, input=stdin, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -86,7 +87,7 @@ def test_scaling_adds_workers(stack):
 
 def test_a_device_outside_is_served_the_users_bundle_until_it_is_revoked(stack, bundle_path, tmp_path):
     np.savez(tmp_path / "frames.npz", x=toy_images(8))
-    inside(stack, "broker", "cascade", "fleet", "add", "cam-1")
+    compose("exec", "-T", "broker", "cascade", "fleet", "add", "-", stdin="id,group\ncam-1,gates\n")
     compose("cp", "broker:/fleet/devices", tmp_path)
     words = ["--config", tmp_path / "devices/cam-1.yaml", "--state-dir", tmp_path / "state", "--threshold", 1]
     with Command("device", bundle_path, "--source", tmp_path / "frames.npz", "--fps", 5, "--loop", *words) as device:

@@ -41,7 +41,7 @@ def contents(fleet):
 def test_every_file_with_a_secret_is_private_and_none_is_printed(cascade, fleet):
     printed = cascade("add", "a", "b") + cascade("revoke", "b") + cascade("list")
     public = {path.name for path in contents(fleet) if path.stat().st_mode & 0o777 != 0o600}
-    assert public == {"ca.crt", "server.crt", "fleet.json", ".lock"}
+    assert public == {"ca.crt", "server.crt", "fleet.json", ".lock", ".gitignore"}
     file = read_credential(fleet.credential("a"))
     assert (file["username"], file["broker"]) == ("a", "mqtts://mqtt.example.org:8883")
     assert file["password"] not in printed + (fleet.path / "passwords").read_text()
@@ -144,6 +144,7 @@ def test_any_text_survives_a_credential_file(tmp_path_factory, text):
         "id,group,fps\n007,north,0.5\ncam-2,,\n",
         "\ufeffID;Group;FPS\r\n007;north;0,5\r\n;;\r\ncam-2;;\r\n",
         'sep=,\nCameras 2027,,\n\nNotes,Device ID,Group,fps\n"by the gate, left", 007 ,north,0.5\n,cam-2\n',
+        "id,group,fps\n007,north,0.5\ncam-2,,\nTotal,,0.5\n",
         "name\tid\tgroup\tfps\nGate\t007\tnorth\t0.5\nYard\tcam-2\t\t",
     ],
 )

@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     init.add_argument("--prefix", help="the root of all topics (default: cascade)")
 
     add = action("add", "give devices their credentials")
-    add.add_argument("ids", nargs="+", metavar="ID", help="an id, or a .csv with the columns id, group, source and fps")
+    add.add_argument("ids", nargs="+", metavar="ID", help="an id, or a .csv of id, group, source and fps (- for stdin)")
     add.add_argument("--group", help="the config group of those that have none in a .csv")
     add.add_argument("--source", help="their camera, as for `cascade device`")
     add.add_argument("--fps", help="their frames a second")
@@ -83,7 +83,8 @@ def _add(fleet: "FleetFolder", args: argparse.Namespace) -> None:
     common = roster.device_settings(args.group, args.source, args.fps)
     devices: dict[str, dict[str, Any]] = {}
     for word in args.ids:
-        listed = roster.read_roster(Path(word)) if word.lower().endswith(roster.SUFFIXES) else {word: {}}
+        is_list = word == "-" or word.lower().endswith(roster.SUFFIXES)
+        listed = roster.read_roster(Path("/dev/stdin" if word == "-" else word)) if is_list else {word: {}}
         devices |= {name: common | settings for name, settings in listed.items()}
     for name, outcome in fleet.add(devices).items():
         path = fleet.credential(name)

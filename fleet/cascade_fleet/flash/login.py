@@ -26,7 +26,7 @@ class FleetLogin:
             raise InputError(
                 f"{folder} holds no fleet; give the --dir of `cascade fleet init`, or --broker and a login"
             )
-        state = next((member.state for member in self._fleet.members() if member.id == name), None)
+        state = self._fleet.state(name)
         if state == "revoked":
             raise InputError(f"{name} was revoked; to admit it with a new password, run `cascade fleet add {name}`")
         path = self._fleet.credential(name)

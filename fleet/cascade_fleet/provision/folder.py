@@ -18,12 +18,13 @@ from cascade_fleet.provision.credential import read_credential, read_settings, w
 from cascade_fleet.provision.site import Site
 
 Outcome = Literal["added", "updated", "kept"]
+State = Literal["active", "revoked"]
 
 
 @dataclass(frozen=True)
 class Member:
     id: str
-    state: Literal["active", "revoked"]
+    state: State
     group: str | None
 
 
@@ -62,7 +63,10 @@ class FleetFolder:
             for name in ("mosquitto.conf", "acl", "passwords", "ca.crt", "ca.key", "server.crt", "server.key"):
                 if (self.path / name).exists():
                     raise InputError(f"{self.path / name} is not this program's to replace; give an empty --dir")
-            self.path.mkdir(parents=True, exist_ok=True)
+            if not self.path.exists():
+                self.path.mkdir(parents=True)
+                # The default folder often lies in a repository, and is full of secrets.
+                write_atomic(self.path / ".gitignore", b"*\n")
             write_atomic(self.path / "fleet.json", site.model_dump_json(indent=2).encode())
         with self._changing() as hashes:
             for name in ("devices", "revoked", "data", "conf.d"):
@@ -107,6 +111,10 @@ class FleetFolder:
     def reload_broker(self) -> bool:
         """Put changes into force. False if this folder's broker is not running on this machine."""
         return mosquitto.reload(self.path)
+
+    def state(self, name: str) -> State | None:
+        """None for a name that never had a credential."""
+        return "active" if name in self._hashes() else "revoked" if self._revoked(name).exists() else None
 
     def members(self) -> list[Member]:
         self.site()

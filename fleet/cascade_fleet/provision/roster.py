@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import math
 import re
 from pathlib import Path
@@ -11,9 +12,12 @@ from cascade_broker.topics import check_name
 from cascade_core.errors import InputError
 from cascade_core.files import read_text
 
+log = logging.getLogger(__name__)
+
 SUFFIXES = (".csv", ".tsv", ".txt")
 # In order of preference, for a sheet that has several of them.
 _ID_HEADINGS = ("id", "deviceid", "cameraid", "device", "camera", "hostname", "name")
+_FOOTERS = ("total", "totals", "grandtotal", "sum")
 
 Rows = list[tuple[int, list[str]]]
 
@@ -24,9 +28,12 @@ def read_roster(path: Path) -> dict[str, dict[str, Any]]:
     id_heading = next(heading for heading in _ID_HEADINGS if heading in headings)
     devices: dict[str, dict[str, Any]] = {}
     for line, cells in rows:
+        row = dict(zip(headings, cells, strict=False))
         if [_heading(cell) for cell in cells] == headings:
             continue
-        row = dict(zip(headings, cells, strict=False))
+        if line == rows[-1][0] and _heading(row.get(id_heading, "")).rstrip(":") in _FOOTERS:
+            log.warning("%s, line %d is a total and not a device; left out", path, line)
+            continue
         try:
             if any(cells[len(headings) :]):
                 raise InputError("it has more cells than there are headings; quote a cell that holds the separator")

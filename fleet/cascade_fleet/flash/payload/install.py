@@ -57,7 +57,7 @@ def install(first_boot: bool) -> None:
             raise Refusal(f"{name} is damaged; run `cascade flash` again, and eject the card before pulling it")
     staged = HOME.with_suffix(".new")
     shutil.rmtree(staged, ignore_errors=True)
-    unpack(wheels, manifest["multiarch"], staged)
+    unpack(wheels, manifest, staged)
     # A device that works is replaced only by one that has classified a frame.
     print(run(staged / "cascade", "doctor", staged / "device.cascade", "--only", "runtime").strip())
     move_secrets()
@@ -81,12 +81,13 @@ def wheels_for_this_machine(manifest: dict[str, Any]) -> list[str]:
     return list(manifest["wheels"][python])
 
 
-def unpack(wheels: list[str], multiarch: str, folder: Path) -> None:
+def unpack(wheels: list[str], manifest: dict[str, Any], folder: Path) -> None:
     """Unpack without pip or apt: a minimal system has no pip, and its own packages stay as they are."""
     for name in wheels:
         with zipfile.ZipFile(HERE / "wheels" / name) as wheel:
             wheel.extractall(folder / "wheels")
-    packages = sorted(HERE.glob("debs/*.deb"))
+    # Not whatever the folder holds: macOS leaves a `._NAME` beside each file on a card.
+    packages = [HERE / name for name in manifest["sha256"] if name.endswith(".deb")]
     if packages:
         present = run("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package}\n").splitlines()
         packages = [package for package in packages if f"installed {package.stem}" not in present]
@@ -95,7 +96,7 @@ def unpack(wheels: list[str], multiarch: str, folder: Path) -> None:
     # The service cannot write here, and would otherwise compile everything again at each start.
     compileall.compile_dir(folder, rx=re.compile("/(tests?|tools|f2py|distutils|bin|share)/"), quiet=2, workers=1)
     shutil.copyfile(HERE / "device.cascade", folder / "device.cascade")
-    write(folder / "cascade", LAUNCHER.format(multiarch=multiarch).encode(), 0o755)
+    write(folder / "cascade", LAUNCHER.format(multiarch=manifest["multiarch"]).encode(), 0o755)
     print(f"Unpacked {len(wheels)} wheels and {len(packages)} Debian packages")
 
 
