@@ -74,9 +74,11 @@ class Connection:
         self._waker: socket.socket | None = None
         self._closed = self._paused = self._resetting = False
         self._failures = 0
+        self._chores_at = 0.0
+        self._greeted = self._writing = False
         self._claim, self._claim_topic = Claim(), claim
         if claim:
-            self.subscribe(claim, lambda _, token: self._claim.saw(token, time.monotonic()))
+            self.subscribe(claim, self._on_claim)
         self._thread = threading.Thread(target=self._run, name="cascade-network", daemon=True)
 
     def __enter__(self) -> Self:
@@ -136,11 +138,7 @@ class Connection:
             session = self._session_for(data)
             if session is None:
                 return False
-            session.wire.expires = expires
-            try:
-                session.publish(topic, data, 0, retain)
-            finally:
-                session.wire.expires = math.inf
+            session.publish(topic, data, retain, expires)
             self._flush(session)
         return True
 
@@ -152,7 +150,7 @@ class Connection:
         with self._lock:
             session = self._session_for(data)
             if session and len(session.deliveries) < _MAX_DELIVERIES:
-                session.deliveries.append((session.publish(topic, data, 1, retain), future))
+                session.deliver(topic, data, retain, future)
                 self._flush(session)
             else:
                 future.set_result(False)
@@ -265,6 +263,7 @@ class Connection:
             stack.callback(self._end_session, session)
             with self._lock:
                 self._session, self._waker, self._resetting = session, waker, False
+            self._greeted = self._writing = False
             self._claim.begin_session()
             while not (self._closed or self._paused or self._resetting):
                 self._turn(session, selector)
@@ -282,10 +281,11 @@ class Connection:
 
     def _wait(self, session: Session, selector: selectors.BaseSelector, timeout: float) -> bool:
         """Write what can be written, and sleep until there is something to do. Returns whether that is to read."""
-        with self._lock:
-            session.wire.flush()
-            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if session.wire.backlog else 0)
-        selector.modify(session.wire, events)
+        if session.wire.backlog or self._writing:
+            with self._lock:
+                session.wire.flush()
+                self._writing = session.wire.backlog > 0
+            selector.modify(session.wire, selectors.EVENT_READ | selectors.EVENT_WRITE * self._writing)
         readable = False
         for key, ready in selector.select(timeout):
             if key.data:
@@ -297,38 +297,45 @@ class Connection:
     def _turn(self, session: Session, selector: selectors.BaseSelector) -> None:
         readable = self._wait(session, selector, _TICK)
         with self._lock:
-            was_accepted, was_subscribing, were_denied = session.accepted, bool(session.subscribing), {*session.denied}
             messages = session.read() if readable else []
-            now = time.monotonic()
+            calls = [(self._subscriptions.handlers(topic), topic, payload) for topic, payload in messages]
+        if not messages or session.has_news or session.wire.heard_at >= self._chores_at:
+            self._do_chores(session, time.monotonic())
+        for handlers, topic, payload in calls:
+            for handler in handlers:
+                _guarded(handler, topic, payload)
+
+    def _do_chores(self, session: Session, now: float) -> None:
+        self._chores_at = now + _TICK
+        with self._lock:
             session.keep_alive(now, self.connected)
             session.retry_denied(now)
-            denied = session.denied - were_denied
-            if session.accepted and not was_accepted:
+            if session.accepted and not self._greeted:
+                self._greeted = True
                 session.subscribe(list(self._subscriptions.filters))
                 if self._claim_topic:
-                    session.publish(self._claim_topic, self._claim.token, 0, True)
-            calls = [
-                (handler, topic, payload)
-                for topic, payload in messages
-                for handler in self._subscriptions.handlers(topic)
-            ]
+                    session.publish(self._claim_topic, self._claim.token, True)
             acknowledged = session.acknowledged()
             arrived = session.accepted and not session.subscribing and not self.connected
             if arrived:
                 self.connected, self.error = True, None
                 self.connects += 1
-            if arrived or was_subscribing:
-                self._changed.notify_all()
-        for name in denied:
-            log.warning("the broker refused a subscription to %s; check its access rules", name)
+            self._changed.notify_all()
+        while session.newly_denied:
+            log.warning("the broker refused a subscription to %s; check its access rules", session.newly_denied.pop())
         if arrived:
             if self.connects > 1:
                 log.info("connected to the broker again")
             self._announce()
         for future in acknowledged:
             future.set_result(True)
-        for call in calls:
-            _guarded(*call)
+        self._look_for_twin(now)
+
+    def _on_claim(self, _topic: str, token: bytes) -> None:
+        self._claim.saw(token, now := time.monotonic())
+        self._look_for_twin(now)
+
+    def _look_for_twin(self, now: float) -> None:
         if self._claim.duplicate(now) != self.duplicate:
             self.duplicate = not self.duplicate
             if self.duplicate:
@@ -342,7 +349,7 @@ class Connection:
                 self._turn(session, selector)
             with self._lock:
                 if self._claim_topic:
-                    session.publish(self._claim_topic, b"", 0, True)
+                    session.publish(self._claim_topic, b"", True)
                 session.disconnect()
             # The broker hangs up once it has read everything. To close first could cut off the last messages.
             while (left := deadline - time.monotonic()) > 0:

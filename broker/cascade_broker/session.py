@@ -2,17 +2,21 @@
 
 import contextlib
 import hashlib
+import io
+import math
 import random
 import time
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from cascade_broker.framing import PUBLISH, frame
 from cascade_broker.reminder import Reminder
 from cascade_broker.settings import Address
 from cascade_broker.wire import Wire
@@ -41,6 +45,14 @@ def _seal(client_id: str, address: Address) -> str:
     return f"{client_id}-{hashlib.pbkdf2_hmac('sha256', address.password.encode(), client_id.encode(), 1000, 5).hex()}"
 
 
+@lru_cache(maxsize=4096)
+def _topic_field(topic: str) -> bytes:
+    if not topic or "+" in topic or "#" in topic:
+        raise ValueError(f"cannot publish to {topic!r}")
+    name = topic.encode()
+    return len(name).to_bytes(2) + name
+
+
 class _Client(mqtt.Client):
     wire: Any
 
@@ -52,6 +64,7 @@ class Session:
     """Not thread-safe. Raises `OSError` when the session is over.
 
     paho's callbacks only take notes here, so nothing can raise inside paho and leave it half alive.
+    Messages at QoS 0 bypass paho: they need no state, and every offload is two of them.
     Nothing survives into the next session: a message is never sent late.
     """
 
@@ -61,10 +74,13 @@ class Session:
         self.subscribing: dict[int, list[str]] = {}
         self.denied: set[str] = set()
         """The filters that the broker has refused, and has not granted since."""
+        self.newly_denied: list[str] = []
         self._retry = Reminder()
         self.deliveries: deque[tuple[mqtt.MQTTMessageInfo, Future[bool]]] = deque()
-        self._heard = time.monotonic()
-        self._ping_deadline: float | None = None
+        self.has_news = False
+        """The latest `read` met something other than messages."""
+        self._keepalive = keepalive
+        self._pinged_at = self._ping_deadline = -math.inf
         self._refusal: str | None = None
         self._inbox: list[tuple[str, bytes]] = []
         self._client = client = _Client(
@@ -87,8 +103,9 @@ class Session:
 
     def _on_subscribe(self, _client: Any, _data: Any, mid: int, codes: list[ReasonCode], _properties: Any) -> None:
         filters = self.subscribing.pop(mid, [])
-        self.denied -= set(filters)
-        self.denied |= {name for name, code in zip(filters, codes, strict=False) if code.is_failure}
+        denied = {name for name, code in zip(filters, codes, strict=False) if code.is_failure}
+        self.newly_denied += denied - self.denied
+        self.denied = self.denied - set(filters) | denied
 
     def _on_message(self, _client: Any, _data: Any, message: mqtt.MQTTMessage) -> None:
         with contextlib.suppress(UnicodeDecodeError):
@@ -116,34 +133,44 @@ class Session:
         self.denied.discard(name)
         self._client.unsubscribe(name)
 
-    def publish(self, topic: str, payload: bytes, qos: int, retain: bool) -> mqtt.MQTTMessageInfo:
-        return self._client.publish(topic, payload, qos, retain)
+    def publish(self, topic: str, payload: bytes, retain: bool, expires: float = math.inf) -> None:
+        self.wire.queue(frame(PUBLISH | retain, _topic_field(topic) + payload), expires)
+
+    def deliver(self, topic: str, payload: bytes, retain: bool, future: Future[bool]) -> None:
+        self.deliveries.append((self._client.publish(topic, payload, 1, retain), future))
 
     def ping(self, patience: float) -> None:
         """End the session unless the broker says something within `patience` seconds."""
-        if self._ping_deadline is None:
-            self._ping_deadline = time.monotonic() + patience
-            self.wire.send(_PINGREQ)
+        now = time.monotonic()
+        if self.wire.heard_at >= self._pinged_at:
+            self._pinged_at, self._ping_deadline = now, math.inf
+            self.wire.queue(_PINGREQ)
+        self._ping_deadline = min(self._ping_deadline, now + patience)
 
     def disconnect(self) -> None:
         self._client.disconnect()
 
     def read(self) -> list[tuple[str, bytes]]:
         """Handle what the socket has, and return the topic and payload of each message in it."""
-        before = self.wire.traffic.received
+        self.has_news = False
         try:
-            size = self.wire.fill()
-            while self.wire.consumed < size:
-                if self._client.loop_read() or self._refusal:
-                    raise PayloadError("a packet that breaks the protocol")
+            for first, body in self.wire.fill():
+                if first & ~1 == PUBLISH:
+                    end = 2 + int.from_bytes(body[:2])
+                    self._inbox.append((body[2:end].decode(errors="replace"), body[end:]))
+                    continue
+                self.has_news = True
+                packet = frame(first, body)
+                self.wire.for_paho = source = io.BytesIO(packet)
+                while source.tell() < len(packet):
+                    if self._client.loop_read() or self._refusal:
+                        raise PayloadError("a packet that breaks the protocol")
         except OSError:
             raise
         except Exception as error:  # paho meets malformed packets with all kinds of exceptions.
             if self._refusal:
                 raise LoginRefusedError(self._refusal) from None
             raise ConnectionError(f"it does not speak MQTT 3.1.1 here ({error})") from None
-        if self.wire.traffic.received > before:
-            self._heard, self._ping_deadline = time.monotonic(), None
         messages, self._inbox = self._inbox, []
         return messages
 
@@ -155,7 +182,10 @@ class Session:
         return done
 
     def keep_alive(self, now: float, ready: bool) -> None:
-        if not ready and now - self._heard > _LOGIN_TIMEOUT:
+        wire = self.wire
+        if not ready and now - wire.heard_at > _LOGIN_TIMEOUT:
             raise TimeoutError("no answer to the login")
-        if self._client.loop_misc() or (self._ping_deadline is not None and now > self._ping_deadline):
+        if wire.heard_at < self._pinged_at and now > self._ping_deadline:
             raise TimeoutError("the link went silent")
+        if self.accepted and now - min(wire.sent_at, wire.heard_at) >= self._keepalive:
+            self.ping(self._keepalive)

@@ -32,11 +32,11 @@ class Wire:
     def __init__(self, address: Address, context: ssl.SSLContext | None, traffic: Traffic, limit: int) -> None:
         self.backlog = 0
         """Bytes that the kernel has not taken yet."""
-        self.expires = math.inf
-        """The monotonic time after which the packets queued from now on are dropped instead of sent."""
+        self.sent_at = self.heard_at = time.monotonic()
+        self.for_paho = io.BytesIO()
+        """What `recv` reads."""
         self.traffic = traffic
         self._framer = Framer(limit)
-        self._packets = io.BytesIO()
         self._queue: deque[tuple[bytes, float]] = deque()
         self._partial = memoryview(b"")
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -74,14 +74,15 @@ class Wire:
         if not data:
             raise ConnectionResetError("the broker closed the connection")
         self.traffic.received += len(data)
+        self.heard_at = time.monotonic()
         return data
 
-    def fill(self) -> int:
-        """Read from the socket. Returns how many bytes of whole packets `recv` now has."""
+    def fill(self) -> list[tuple[int, bytes]]:
+        """Read from the socket, and return the first byte and body of each packet that is now whole."""
         try:
             data = self._receive()
         except BlockingIOError:
-            return 0
+            return []
         if self._tls:
             self._incoming.write(data)
             records = []
@@ -89,14 +90,12 @@ class Wire:
                 while record := self._tls.read(_READ_BYTES):
                     records.append(record)
             data = b"".join(records)
-        packets = self._framer.feed(data)
-        self._packets = io.BytesIO(packets)
-        return len(packets)
+        return self._framer.feed(data)
 
-    @property
-    def consumed(self) -> int:
-        """How many of the bytes that `fill` last announced have been read."""
-        return self._packets.tell()
+    def queue(self, packet: bytes, expires: float = math.inf) -> None:
+        """Add to the backlog. A packet that is still there at the monotonic time `expires` is dropped."""
+        self._queue.append((packet, expires))
+        self.backlog += len(packet)
 
     def flush(self) -> None:
         """Give the kernel as much of the backlog as it takes."""
@@ -104,8 +103,9 @@ class Wire:
             if not self._partial:
                 packet, expires = self._queue.popleft()
                 self.backlog -= len(packet)
-                if expires < time.monotonic():
+                if expires < (now := time.monotonic()):
                     continue
+                self.sent_at = now
                 if self._tls:
                     self._tls.write(packet)
                     packet = self._outgoing.read()
@@ -128,13 +128,12 @@ class Wire:
     # The rest is what paho needs of a socket.
 
     def recv(self, size: int) -> bytes:
-        if data := self._packets.read(size):
+        if data := self.for_paho.read(size):
             return data
         raise BlockingIOError
 
     def send(self, packet: bytes) -> int:
-        self._queue.append((packet, self.expires))
-        self.backlog += len(packet)
+        self.queue(packet)
         return len(packet)
 
     def fileno(self) -> int:

@@ -77,6 +77,16 @@ def test_a_check_notices_a_silent_link_long_before_keepalive(broker, connect):
         assert client.wait_connected(20)
 
 
+def test_pings_keep_an_idle_session_and_end_a_silent_one(broker, connect):
+    with LinkProxy(broker.port) as link:
+        client = connect(BrokerSettings.parse(link.url, keepalive=1))
+        received = client.bytes_received
+        until(lambda: client.bytes_received >= received + 2)
+        link.black_hole = True
+        until(lambda: not client.connected)
+        assert "silent" in until(lambda: client.error)
+
+
 def test_oversized_messages_are_neither_sent_nor_held(broker, connect):
     client = connect(broker)
     inbox = Inbox(client, "t")

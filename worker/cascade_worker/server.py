@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
+from queue import SimpleQueue
 
 from cascade_broker import messages
 from cascade_broker.messages import TOP, Answer, Hello, Offer, Refusal, Reply, Request, Why, to_ms
@@ -39,8 +40,10 @@ class Server:
         self._forwarded = 0
         self._seconds = 0.0
         self._closed = self._reported_failure = False
-        self._lock = threading.RLock()
-        self._work, self._idle = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._lock = threading.Lock()
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        """Rung once for each sleeping thread that should wake."""
+        self._asleep = 0
 
     def start(self) -> None:
         for number in range(len(self.running)):
@@ -50,11 +53,13 @@ class Server:
 
     def close(self, patience: float) -> None:
         """Refuse new requests, and give those already taken up to `patience` seconds."""
-        with self._lock:
-            self.accepting = False
-            self._idle.wait_for(lambda: not (self._backlog or self._backlog.running or self._forwarded), patience)
-            self._closed = True
-            self._work.notify_all()
+        self.accepting = False
+        deadline = time.monotonic() + patience
+        while self._is_busy() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self._closed = True
+        for _ in self.running:
+            self._bell.put(None)
 
     def counts(self) -> dict[str, int]:
         with self._lock:
@@ -82,6 +87,10 @@ class Server:
         elif direct:
             self._admit(device, message, service)
 
+    def _is_busy(self) -> bool:
+        with self._lock:
+            return bool(self._backlog or self._backlog.running or self._forwarded)
+
     def _admit(self, device: str, request: Request, service: Service | None) -> None:
         why, turned_away = None, []
         with self._lock:
@@ -95,33 +104,33 @@ class Server:
             else:
                 job = Job(device, request, time.monotonic(), service.seconds)
                 turned_away = self._backlog.offer(job, service.measured_at)
-                self._work.notify()
+                if self._asleep and self._backlog:
+                    self._asleep -= 1
+                    self._bell.put(None)
         if why:
             self._refuse(device, request.id, why)
         for job in turned_away:
             self._refuse(job.device, job.request.id, Why.BUSY)
 
     def _serve(self, number: int) -> None:
-        while True:
+        job = None
+        while not self._closed:
             with self._lock:
-                while not self._backlog and not self._closed:
-                    self._idle.notify_all()
-                    self._work.wait()
-                if self._closed:
-                    return
+                if job:
+                    self._backlog.done()
                 now = time.monotonic()
                 job, late = self._backlog.take(now)
+                self._asleep += job is None
+            self.running[number] = job
             for other in late:
                 if now < other.deadline:
                     self._refuse(other.device, other.request.id, Why.BUSY)
                 else:
                     self._count("expired")
             if job:
-                self.running[number] = job
                 self._run(job)
-                self.running[number] = None
-                with self._lock:
-                    self._backlog.done()
+            else:
+                self._bell.get()
 
     def _run(self, job: Job) -> None:
         service = self._catalog.services.get(job.request.model)
@@ -169,7 +178,6 @@ class Server:
             self._answer(job, guess, False)
         with self._lock:
             self._forwarded -= 1
-            self._idle.notify_all()
 
     def _answer(self, job: Job, guess: Guess | None, confident: bool) -> None:
         if guess is None:  # a cloudlet without an exit has no guess to fall back on
