@@ -42,7 +42,7 @@ class Updates:
         self._order: WorkerOrder | None = None
         self._failed: dict[str, Progress] = {}
         self._reported: tuple[Progress | None, float] = (None, 0.0)
-        worker.connection.subscribe(Branch(worker.connection.topics, "worker").order(), self._on_order, qos=1)
+        worker.connection.subscribe(Branch(worker.connection.topics, "worker").order(), self._on_order)
         if self._store.ids():
             self._task.poke()
 

@@ -2,7 +2,7 @@
 
 import math
 
-MAX_BATCH = 32  # AWS IoT Core allows a connection 50 subscriptions
+MAX_BATCH = 32  # hosted brokers limit a connection's subscriptions
 HOLD = 0.2  # seconds for which a batch may fill the link
 
 

@@ -86,7 +86,7 @@ class Updates:
         levels: dict[Level, str | None] = {"fleet": "", "group": self._group, "device": self._device}
         for level, name in levels.items():
             if name is not None:
-                connection.subscribe(branch.order(level, name), partial(self._on_order, level), qos=1)
+                connection.subscribe(branch.order(level, name), partial(self._on_order, level))
         if self._slots.record.orders:
             self._task.poke()
 

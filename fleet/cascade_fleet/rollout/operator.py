@@ -28,7 +28,7 @@ class Operator:
         self._view, self._connection = view, view.connection
         self._topic = view.connection.topics.join("rollouts", "history")
         self._retained = b""
-        self._connection.subscribe(self._topic, self._on_history, qos=1)
+        self._connection.subscribe(self._topic, self._on_history)
         self._staging = Staging(view)
         view.sync()
         self._known = view.wait(lambda _: self._retained, _ABSENT)

@@ -24,7 +24,7 @@ class Staging:
     def __init__(self, view: FleetView) -> None:
         self._view, self._topics = view, view.connection.topics
         self._reports: dict[tuple[str, str, int], Progress] = {}
-        view.connection.subscribe(self._topics.worker("+", "rollout"), self._on_report, qos=1)
+        view.connection.subscribe(self._topics.worker("+", "rollout"), self._on_report)
 
     def order(self, number: int, bundles: Sequence[str]) -> None:
         order = WorkerOrder(number=number, bundles=tuple(bundles))
