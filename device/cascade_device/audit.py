@@ -5,14 +5,19 @@ from dataclasses import dataclass
 
 from cascade_broker.messages import Answer
 from cascade_core.bundle import Bundle
+from cascade_core.manifest import Cut
 from cascade_core.runner import Guess, answers
 from cascade_device.drift import Finding
 from cascade_device.offload import Question, is_final
-from cascade_device.policy import Policy, finer_levels
+from cascade_device.policy import Policy
 
-# A lossy activation changes the answer mostly where the two best classes are close. So a reply is the reference
-# only if its best class leads by a margin, and otherwise a finer level is asked.
-COARSE_MARGIN, FINE_MARGIN = 0.7, 0.3
+SCREEN = 0.07  # an audit starts at the cheapest codec level that changes at most this share of answers
+STRIDE = 2.5  # and each later level costs at least this many times the one before
+
+# A lossy activation changes the answer mostly where the two best classes are close. So a reply ends an audit only if
+# its best class leads by this much of its probability: at a coarse level, which can only confirm an answer; at a level
+# that is within the budget by itself; and at the finest lossy level.
+COARSE_MARGIN, FINE_MARGIN, FINEST_MARGIN = 0.7, 0.4, 0.1
 
 
 @dataclass(frozen=True)
@@ -23,17 +28,34 @@ class Case:
     replies: dict[Question, Answer]  # those that led to it, in order; none if it was local
 
 
-def reference_levels(bundle: Bundle, policy: Policy) -> list[int]:
-    """The codec levels that an audit climbs, from the coarsest that the policy uses to the lossless one."""
-    used = [attempt.level for attempt in policy.attempts]
-    levels = [*used, *finer_levels(bundle, used[-1]), 0]
-    return levels[: levels.index(0) + 1]
+def ladder(cut: Cut, above: float = 0) -> list[int]:
+    """The codec levels that an audit climbs, ending with the finest lossy one and the lossless one.
+
+    Those that cost little more than `above` bytes are left out.
+    """
+    lossy = sorted(range(1, len(cut.levels)), key=lambda number: cut.levels[number].bytes)
+    rungs: list[int] = []
+    for number in lossy[:-1]:
+        level = cut.levels[number]
+        if level.disagreement <= SCREEN and above < level.bytes / (STRIDE if rungs else 1.5):
+            rungs.append(number)
+            above = level.bytes
+    return [*rungs, *lossy[-1:], 0]
 
 
 def examine(
-    bundle: Bundle, calibrated: Policy, case: Case, guesses: Sequence[Guess], ask: Callable[[Question], Answer | None]
+    bundle: Bundle,
+    calibrated: Policy,
+    case: Case,
+    guesses: Sequence[Guess],
+    ask: Callable[[Question], Answer | None],
+    *,
+    thorough: bool = False,
 ) -> Finding | None:
-    """`guesses` are those of all the device's exits. Returns None if `ask` got no reply that was needed."""
+    """`guesses` are those of all the device's exits. Returns None if `ask` got no reply that was needed.
+
+    A `thorough` audit trusts no coarse level, and so shows whether stopping early hides mistakes.
+    """
     replies = dict(case.replies)
 
     def reply_to(question: Question) -> Answer | None:
@@ -44,25 +66,27 @@ def examine(
     untightened = answer_of(calibrated, guesses, reply_to)
     if untightened is None:
         return None
-    cut = bundle.manifest.cuts[0]
-    fine = cut.levels[calibrated.attempts[-1].level].bytes
-    levels = reference_levels(bundle, calibrated)
-    full_model = (1.0,) * (bundle.early_exits - len(guesses))
-    if case.replies:  # a reply cannot vouch for itself
-        served = cut.levels[list(case.replies)[-1][0]].bytes
-        levels = [level for level in levels if not level or cut.levels[level].bytes > served]
-    finding = None
-    for level in levels:
-        if not (reply := reply_to((level, full_model))):
-            break  # a coarser reference is kept, or audits that disagree would be the ones to get lost
+    cut, full_model = bundle.manifest.cuts[0], (1.0,) * (bundle.early_exits - len(guesses))
+    # A reply cannot vouch for itself, unless its level is the finest.
+    served = list(case.replies)[-1][0] if case.replies else None
+    rungs = [0] if served == 0 else ladder(cut, 0 if served is None else cut.levels[served].bytes)
+    finest = rungs[-2:][0]
+    fine = [n for n in rungs if n == finest or cut.levels[n].disagreement <= calibrated.budget]
+    finding, cleared = None, False
+    for number in rungs:
+        if not (reply := reply_to((number, full_model))):
+            break  # a coarser finding is kept, or the audits that disagree would be the ones to get lost
         (best, first), (_, second) = reply.top[:2]
-        finding = Finding(best != case.answer, best != untightened, cut.levels[level].disagreement)
-        agrees = not (finding.served_wrong or finding.calibrated_wrong)
-        if cut.levels[level].bytes > fine:
-            if first - second >= FINE_MARGIN * first:
+        wrong, calibrated_wrong, lead = best != case.answer, best != untightened, first - second
+        hidden = cut.levels[number if number in fine else fine[0]].disagreement
+        finding = Finding(wrong, calibrated_wrong, hidden, (cleared and wrong) if thorough else None)
+        if number in fine:
+            if lead >= (FINEST_MARGIN if number == finest else FINE_MARGIN) * first:
                 break
-        elif agrees and first - second >= COARSE_MARGIN * first:
-            break
+        elif not (wrong or calibrated_wrong) and lead >= COARSE_MARGIN * first:
+            if not thorough:
+                break
+            cleared = True
     return finding
 
 

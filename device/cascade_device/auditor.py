@@ -59,5 +59,7 @@ class Auditor:
             reply = self._uplink.ask(engine.model, 1, payload, level, TIMEOUT, thresholds, background=True).result()
             return None if isinstance(reply, Failure) or reply.fallback or not fits(reply, engine) else reply
 
-        finding = examine(engine.bundle, plan.calibrated, case, guesses, ask)
+        finding = examine(
+            engine.bundle, plan.calibrated, case, guesses, ask, thorough=self._steering.wants_thorough(plan)
+        )
         self._steering.record(plan, finding, spent)

@@ -9,10 +9,11 @@ from cascade_broker.reports import Audit
 
 FALSE_ALARMS, HORIZON = 0.05, 100_000  # at most this chance of a false alarm in so many frames
 
-# Audits' bytes, over the calibrated bytes a frame. They usually take less than they may, and the savings pay for
-# auditing up to `SURGE` times as often after a disagreement.
-USUAL_SHARE, GREATEST_SHARE, SURGE = 0.07, 0.13, 12
-SAVINGS_FRAMES = 50_000
+# Audits' bytes, over the answers'. They usually take less than they earn, and the savings pay for auditing up to
+# `SURGE` times as often after a disagreement. Savings are in frames' worth of bytes.
+USUAL_SHARE, EARNED_SHARE, SURGE = 0.08, 0.11, 12
+FIRST_SAVINGS, MOST_SAVINGS = 3000, 6000
+THOROUGH, THOROUGH_IN_DOUBT = 0.05, 0.5  # the share of audits; in doubt, stopping early has hidden a mistake lately
 
 ALLOWED_BYTES = 1.95  # over the calibrated bytes; just under 2, since the control wavers around it
 MAX_TIGHTNESS = 10.0
@@ -25,7 +26,8 @@ class Finding(NamedTuple):
 
     served_wrong: bool  # the answer that was given differs from the reference
     calibrated_wrong: bool  # so would the answer have, without tightening
-    hidden: float  # how often the reference's codec level itself changed the answer, at calibration
+    hidden: float  # how often the fine codec level that it stands for changed the answer, at calibration
+    missed: bool | None = None  # of a thorough audit: an ordinary one would have overlooked the mistake
 
 
 class Evidence:
@@ -64,7 +66,9 @@ class Drift:
         self._recovery = 0.0  # log-likelihood that the calibrated policy is within its budget again
         self._findings: deque[Finding] = deque(maxlen=round(min(10 / budget, 5000)))
         self._frames = self._bytes = 0
-        self._savings = self._tightness = 0.0
+        self._spending = bytes_per_frame  # on answers, lately
+        self._savings, self._tightness = FIRST_SAVINGS * bytes_per_frame, 0.0
+        self._misses: deque[bool] = deque(maxlen=100)
         self._allowed = ALLOWED_BYTES
         self._own_rate, self.alarm = True, False
 
@@ -72,15 +76,21 @@ class Drift:
     def tightness(self) -> float:
         return self._tightness // STEP * STEP
 
-    def wants_audit(self, share: float | None) -> bool:
+    def wants_audit(self, share: float | None, sent_bytes: int) -> bool:
         """Call for each frame that got a confident answer. `share` is the operator's, if one was set."""
         self._frames, self._own_rate = self._frames + 1, share is None
         if share is not None:
             return self._random() < share
-        income = self._calibrated * (self._allowed if self._tightness else 1)
-        self._savings = min(self._savings + GREATEST_SHARE * income, GREATEST_SHARE * income * SAVINGS_FRAMES)
+        # A device that is confidently wrong sends nothing, and must be audited all the same.
+        income = max(self._spending, 0.8 * self._calibrated)
+        # Only now, because a frame's own bytes must not change its chance of an audit.
+        self._spending += (sent_bytes - self._spending) / 2000
+        self._savings = min(self._savings + EARNED_SHARE * income, MOST_SAVINGS * income)
         rate = USUAL_SHARE * income / self._cost * (1 if self.alarm else self._calibrated_test.surprise)
         return self._savings >= self._cost and self._random() < min(rate, 0.5)
+
+    def wants_thorough(self) -> bool:
+        return self._random() < (THOROUGH_IN_DOUBT if any(self._misses) else THOROUGH)
 
     def steer(self, sent_bytes: int, *, retune: bool, withheld: bool) -> None:
         """Call for each frame that was answered, or that the data cap `withheld`."""
@@ -98,7 +108,9 @@ class Drift:
             self._tightness = max(0.0, self._tightness - GAIN * spent / max(1.0, self._allowed * self._calibrated))
         if finding is None:
             return
-        self._cost += (max(spent, 1) - self._cost) / 50
+        self._cost += (max(spent, 1) - self._cost) / min(len(self._findings) + 10, 200)
+        if finding.missed is not None:
+            self._misses.append(finding.missed)
         frames, self._frames = self._frames, 0
         self._findings.append(finding)
         if not self.alarm:
@@ -125,10 +137,11 @@ class Drift:
             return None
         share = sum(finding.served_wrong for finding in self._findings) / count
         hidden = sum(finding.hidden for finding in self._findings) / count
+        overlooked = sum(self._misses) / max(1, len(self._misses))
         pull = 1.96**2 / count
         centre = (share + pull / 2) / (1 + pull)
         reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull) + hidden
-        low, high = max(0.0, centre - reach), min(1.0, centre + reach)
+        low, high = max(0.0, centre - reach), min(1.0, centre + reach + overlooked)
         return Audit(count, share, low, high, self._budget, self._bytes, self.tightness > 0)
 
     def _turn(self, *, alarm: bool) -> None:

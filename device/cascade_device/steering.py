@@ -62,7 +62,12 @@ class Steering:
                 )
                 if drift.tightness != before:
                     self.plan = _tightened(self.plan)
-            return not reason and drift.wants_audit(plan.config.audit_share)
+            return not reason and drift.wants_audit(plan.config.audit_share, sent_bytes)
+
+    def wants_thorough(self, plan: Plan) -> bool:
+        assert plan.drift is not None
+        with self._lock:
+            return plan.drift.wants_thorough()
 
     def record(self, plan: Plan, finding: Finding | None, spent: int) -> None:
         """Take the outcome of an audit of a frame that followed `plan`."""
@@ -94,7 +99,7 @@ class Steering:
             drift = old.drift
         else:
             first = bundle.manifest.cuts[0].levels[policy.attempts[0].level]
-            drift = Drift(policy.budget, policy.bytes_per_frame, max(2 * first.bytes, 1), self._rng)
+            drift = Drift(policy.budget, policy.bytes_per_frame, max(first.bytes, 1), self._rng)
         self.plan = _tightened(Plan(engine, config, policy, policy, drift))
         self.saved = levels.saved
         self.status = {

@@ -1,8 +1,18 @@
-"""Audits through a real broker and worker."""
+"""Audits: through a real broker and worker, and step by step."""
 
 import itertools
+from dataclasses import replace
 
+import pytest
+
+from cascade_broker.config import Config
+from cascade_broker.messages import Answer
 from cascade_cli.link import LinkProxy
+from cascade_core.bundle import Bundle
+from cascade_core.manifest import Level
+from cascade_core.runner import Guess
+from cascade_device.audit import Case, examine
+from cascade_device.policy import Policy
 from tests.support.brokers import until
 from tests.support.devices import BUNDLE, CONFIDENCES, IMAGES, SURE, full_answer
 
@@ -64,3 +74,36 @@ def test_audits_stay_inside_the_cap(site):
     feed_until(device, [SURE], lambda _: next(frames) > 300)
     assert 0 < device.status().audit.samples < 100
     assert proxy.bytes_up + proxy.bytes_down < 20_000
+
+
+LEVELS = [Level("lossless", bytes=9000)] + [
+    Level("jpeg", bytes=size, disagreement=share) for size, share in ((10, 0.2), (30, 0.05), (300, 0.004), (900, 0.001))
+]
+
+
+@pytest.mark.parametrize(
+    ("replies", "thorough", "asked", "finding"),
+    [
+        ({2: (0, 0.99)}, False, [2], (False, False, 0.004, None)),
+        ({2: (1, 0.99), 3: (0, 0.9)}, False, [2, 3], (False, False, 0.004, None)),
+        ({2: (0, 0.6), 3: (1, 0.9)}, False, [2, 3], (True, True, 0.004, None)),
+        ({2: (0, 0.99), 3: (1, 0.9)}, True, [2, 3], (True, True, 0.004, True)),
+        ({2: (0, 0.5), 3: (0, 0.5), 4: (0, 0.5), 0: (1, 0.5)}, False, [2, 3, 4, 0], (True, True, 0, None)),
+        ({2: (1, 0.99)}, False, [2, 3], (True, True, 0.004, None)),
+        ({}, False, [2], None),
+    ],
+    ids=["confirmed", "codec's mistake", "device's mistake", "hidden mistake", "a tie", "lost later", "lost"],
+)
+def test_an_audit_climbs_the_codec_only_as_far_as_it_must(replies, thorough, asked, finding):
+    cut = replace(BUNDLE.manifest.cuts[0], levels=tuple(LEVELS))
+    bundle, levels = Bundle.create(replace(BUNDLE.manifest, cuts=(cut,)), BUNDLE.parts), []
+
+    def ask(question):
+        levels.append(question[0])
+        if reply := replies.get(question[0]):
+            return Answer(0, 0, 0, 1, True, (reply, (2, 1 - reply[1])))
+        return None
+
+    policy, guesses = Policy.of(bundle, Config()), [Guess(0, 0, 0.95, None)]
+    assert examine(bundle, policy, Case(0, {}), guesses, ask, thorough=thorough) == finding
+    assert levels == asked

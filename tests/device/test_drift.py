@@ -21,7 +21,7 @@ class World:
             size = round(BYTES * (1 + drift.tightness / 4))
             drift.steer(size, retune=self.retune, withheld=False)
             spent += size
-            if drift.wants_audit(None):
+            if drift.wants_audit(None, size):
                 luck = self.random.random()
                 finding = Finding(luck < rate * (1 - cure) ** drift.tightness, luck < rate, hidden)
                 drift.record(finding, AUDIT_BYTES, capped=self.capped)
@@ -78,3 +78,10 @@ def test_the_interval_widens_by_what_the_codec_hides():
     plain.play(5000, 0.005)
     lossy.play(5000, 0.005, hidden=0.02)
     assert round(lossy.drift.report().high - plain.drift.report().high, 6) == 0.02
+
+
+def test_a_mistake_that_a_coarse_level_hid_makes_audits_more_thorough():
+    drift = World().drift
+    before = sum(drift.wants_thorough() for _ in range(1000))
+    drift.record(Finding(True, True, 0, missed=True), 100, capped=False)
+    assert before < 100 and sum(drift.wants_thorough() for _ in range(1000)) > 400
