@@ -41,8 +41,9 @@ class Codec:
             return zlib.compress(tensor.tobytes(), 0 if level.kind == "raw" else 1)
         image = Image.fromarray(tensor[:, :, 0] if tensor.shape[2] == 1 else tensor)
         buffer = io.BytesIO()
+        subsampling = "4:4:4" if level.quality >= 95 else "4:2:0"  # or coarse colour would be the largest error left
         image.resize(self._sent_size(level), Image.Resampling.BICUBIC).save(
-            buffer, level.kind, quality=level.quality, optimize=True
+            buffer, level.kind, quality=level.quality, subsampling=subsampling, optimize=True
         )
         return buffer.getvalue()
 

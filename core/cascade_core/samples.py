@@ -53,7 +53,8 @@ def _as_pixels(image: Image.Image, spec: InputSpec) -> Array:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if "transparency" in image.info or image.mode.endswith("A"):  # as a viewer shows it: hidden pixels hold anything
+    # On white, as a viewer shows it, since hidden pixels may hold anything. A palette can have alpha of its own.
+    if "transparency" in image.info or image.mode.endswith(("A", "P")):
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != (mode := "L" if channels == 1 else "RGB"):
         image = image.convert(mode)

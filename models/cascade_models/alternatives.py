@@ -1,7 +1,9 @@
 """What users would do without a cascade, as bundles, so that they are measured in the same way."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -28,30 +30,38 @@ def all_local(network: Network) -> Bundle:
     return assemble(Layout(network, network, ((),)))
 
 
-def upload(network: Network, samples: Samples, full: Array, options: Options, levels: Sequence[Level] = JPEGS) -> Trial:
-    """Send every sample to a worker, at the last of the levels (finest first) that meets the budget.
+def upload(
+    network: Network, samples: Samples, full: Array, options: Options, ladders: Sequence[Sequence[Level]] = (JPEGS,)
+) -> Trial:
+    """Send every sample to a worker, at the smallest level that meets the budget. Each ladder starts with its finest.
 
     The trial's bundle has that as its default point. If no level will do, it sends the sample losslessly.
     """
-    levels = (Level("lossless"), *(levels if network.spec.is_image else ()))
-    layout = Layout(network, network, ((_blind_exit(network),), ()), (Crossing(None, levels),))
-    trial = Trial(assemble(layout), samples, full)
+    ladders = ladders if network.spec.is_image else ()
+    levels = (Level("lossless"), *chain.from_iterable(ladders))
+    trial = Trial(
+        assemble(Layout(network, network, ((blind_exit(network),), ()), (Crossing(None, levels),))), samples, full
+    )
     everyone = np.arange(len(samples))
     closest = np.argsort(trial.exact["margin"][:, -1])[: max(50, len(samples) // 8)]
 
-    def passes(level: int, rows: Array) -> bool:
-        return meets_budget(trial, trial.replies(level, rows).guesses["index"][:, -1], options)
+    def fails(level: int, rows: Array = closest) -> bool:
+        return not meets_budget(trial, trial.replies(level, rows).guesses["index"][:, -1], options)
 
-    # Nearly all errors are on the closest calls. Screening by those can only let a level go further than a walk over
+    # Nearly all errors are on the closest calls. Screening by those can only let a ladder go further than a walk over
     # all samples would, and the level that is reported has passed on all of them.
-    reached = next((level - 1 for level in range(1, len(levels)) if not passes(level, closest)), len(levels) - 1)
-    level = next((level for level in range(reached, 0, -1) if passes(level, everyone)), 0)
+    screened = []
+    for ladder in ladders:
+        numbers = range(levels.index(ladder[0]), levels.index(ladder[-1]) + 1)
+        screened += numbers[: bisect(numbers, False, key=fails)]
+    screened.sort(key=lambda level: trial.replies(level, closest[:12]).bytes[closest[:12]].sum())
+    level = next((level for level in screened if not fails(level, everyone)), 0)
     point = OperatingPoint((1.0,), (Attempt(level),), options.max_disagreement if level else 0)
     trial.bundle = Bundle.create(replace(trial.bundle.manifest, points=(point,)), trial.bundle.parts)
     return trial
 
 
-def _blind_exit(network: Network) -> Exit:
+def blind_exit(network: Network) -> Exit:
     """A device needs an exit. This one costs nothing and knows nothing."""
     site, classes = network.sites[0], len(network.labels)
     value = layers.convert(layers.gather(layers.reshape(network.sample, (1, network.sample.size)), [0]))
@@ -61,11 +71,11 @@ def _blind_exit(network: Network) -> Exit:
 def network_of(bundle: Bundle) -> Network:
     """Join a bundle's stages into the full model again, without its exits."""
     manifest = bundle.manifest
-    chain = [(stage.model, stage.reads, stage.writes) for stage in manifest.stages]
+    steps = [(stage.model, stage.reads, stage.writes) for stage in manifest.stages]
     if manifest.reference:
-        chain = [(manifest.reference, ("sample",), ("scores",))]
+        steps = [(manifest.reference, ("sample",), ("scores",))]
     live: dict[str, Tensor] = {}
-    for name, reads, writes in chain:
+    for name, reads, writes in steps:
         graph = flatbuffer.read(bundle.parts[name])
         live.setdefault("sample", graph.inputs[0])
         sources = {tensor: live[read] for tensor, read in zip(graph.inputs, reads, strict=True)}

@@ -27,7 +27,7 @@ from cascade_models.tuning.path import cost_at, paper_path, path
 
 log = logging.getLogger(__name__)
 
-_AUDITION = 0.2  # the effort that a convolutional head gets before it has won
+_AUDITION = 0.12  # the effort that a convolutional head gets before it has won
 _PROMISE = 0.8  # what the rest of its training is expected to make of its cost
 _SIDE_EFFORT = 0.4
 _WORTH_KEEPING = 0.99  # an exit must bring the cost down to this share
@@ -65,7 +65,10 @@ class _Contender:
 
     @cached_property
     def cost(self) -> float:
-        return cost_at(self.evidence, self._judge.risk)
+        cost = cost_at(self.evidence, self._judge.risk)
+        in_time = self._judge.options.minimises_time
+        log.info("  about %s a frame", f"{1000 * cost:.3g} ms" if in_time else f"{cost:,.0f} bytes on the wire")
+        return cost
 
 
 def search(network: Network, front: Network, parts: Parts, options: Options) -> Found:

@@ -43,7 +43,7 @@ class Plan:
 
     def __str__(self) -> str:
         is_copy = self.reads.number != self.site.number
-        kind = "reduced copy of the rest" if is_copy else "convolutional" if self.design.convolutions else "dense"
+        kind = "reduced-copy" if is_copy else "convolutional" if self.design.convolutions else "dense"
         return f"{kind} exit at site {self.site.number}"
 
 

@@ -1,6 +1,7 @@
 """The rest of the network, run on a smaller copy of an activation: a strong exit that is already trained."""
 
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -27,9 +28,13 @@ def shrink(network: Network, site: Site, macs: float) -> tuple[Site, Tensor] | N
         return None
     height, width, _ = site.grid
     step = max(1, height // 14)
-    first = int(height * min(_SCALES[1], (macs / (network.macs - site.macs)) ** 0.5)) // step * step
-    for side in range(first, max(_SMALLEST_SIDE, round(height * _SCALES[0])) - 1, -step):
-        small = layers.resize(site.tensor, side, max(1, round(width * side / height)))
+    first = ceil(height * min(_SCALES[1], (macs / (network.macs - site.macs)) ** 0.5) / step) * step
+    sides = range(first, max(_SMALLEST_SIDE, round(height * _SCALES[0])) - 1, -step)
+    # On a small grid, one column fewer is a finer step than a row and a column.
+    for rows, columns in [(side, side - fewer) for side in sides for fewer in range(2 if step == 1 else 1)]:
+        if rows * columns / height**2 * (network.macs - site.macs) > macs:
+            continue
+        small = layers.resize(site.tensor, rows, max(1, round(width * columns / height)))
         features, logits = rewire([network.sites[-1].tensor, network.logits], {site.tensor: small})
         if not _infer_shapes(small, logits) or logits.shape != network.logits.shape:
             return None

@@ -14,7 +14,8 @@ from cascade_models.graph import layers
 from cascade_models.graph.nodes import Tensor
 
 _TEMPERATURE = 2.0
-_WORK = 2e12  # multiply-adds of forward passes, at full effort
+_HINTS = 64
+_WORK = 3.5e12  # multiply-adds of forward passes, at full effort
 _WORK_PER_VALUE = 100  # what moving an activation costs TensorFlow, in multiply-adds
 
 
@@ -30,8 +31,11 @@ class Teacher:
     def of(cls, logits: Array, features: Array) -> "Teacher":
         features = features.reshape(len(features), -1).astype(np.float32)
         features -= features.mean(axis=0)
-        _, axes = np.linalg.eigh(features[:4000].T @ features[:4000])
-        hints = features @ axes[:, -64:]
+        covariance = features[:4000].T @ features[:4000]
+        axes = np.random.default_rng(0).normal(size=(len(covariance), _HINTS)).astype(np.float32)
+        for _ in range(4):  # subspace iteration
+            axes = np.linalg.qr(covariance @ axes)[0]
+        hints = features @ axes
         return cls(logits, hints / (hints.std() + 1e-9))
 
 

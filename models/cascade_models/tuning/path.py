@@ -1,9 +1,9 @@
 """Thresholds and attempts that minimise cost + penalty × risk. Lowering the penalty traces the whole trade-off."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from cascade_models.tuning.evidence import Evidence, Exits
 MOST_ATTEMPTS = 3
 THRESHOLDS = np.unique([0.0, *expit(np.arange(-7, 13.5, 0.05)).round(6), 1.0])
 _PENALTIES = np.geomspace(1e5, 1e-4, 220)  # as multiples of the safest point's cost
+_MOST_STEPS = 16
 _LEAST_RISK, _MOST_RISK = 1e-4, 0.2
 
 
@@ -40,7 +41,15 @@ def path(evidence: Evidence) -> list[OperatingPoint]:
         points.append(point)
         if risk > _MOST_RISK:
             break
-    return list(dict.fromkeys(points))
+    return list(dict.fromkeys([*(p for pair in pairwise(points) for p in _steps(*pair)), points[-1]]))
+
+
+def _steps(start: OperatingPoint, end: OperatingPoint) -> Iterator[OperatingPoint]:
+    """Bridge a jump in the thresholds. Certifying stops before a jump, and would leave part of the budget unused."""
+    first, last = (THRESHOLDS.searchsorted(point.thresholds) for point in (start, end))
+    count = int(np.clip(np.abs(last - first).max(initial=0) // 2, 1, _MOST_STEPS))
+    for numbers in np.linspace(first, last, count, endpoint=False).round().astype(int):
+        yield replace(start, thresholds=tuple(THRESHOLDS[numbers].tolist()))
 
 
 def paper_path(early_exits: int, attempts: tuple[Attempt, ...]) -> list[OperatingPoint]:
