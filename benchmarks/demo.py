@@ -1,4 +1,4 @@
-"""Times `cascade demo` from start to exit, and keeps its table of phases.
+"""Times `cascade demo` from start to exit, and keeps its phases. As on a fresh machine, it finds no Mosquitto.
 
 python -m benchmarks.demo
 """
@@ -12,7 +12,7 @@ from cascade_cli.processes import Command
 
 def main() -> None:
     started = time.monotonic()
-    with Command("demo") as demo:
+    with Command("demo", env={"PATH": ""}) as demo:
         broker = demo.wait_for("broker is at", 600).split()[2]
         built = time.monotonic()
         if demo.wait(600):

@@ -13,7 +13,7 @@ def test_the_tour_scores_each_phase_and_leaves_no_process(broker, connect, bundl
     images = IMAGES[:60]
     np.savez(tmp_path / "stream.npz", x=images, y=[full_answer(BUNDLE, image) for image in images])
     before = psutil.Process().children()
-    with Site(bundle_path, broker.url, tmp_path / "stream.npz", tmp_path, frames=20, fps=40) as site:
+    with Site(bundle_path, broker.url, tmp_path / "stream.npz", tmp_path, frames=20, fps=20) as site:
         phases = Tour(site, FleetView(connect(broker), ladders=True)).run()
     assert psutil.Process().children() == before
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cascade_core.errors import InputError
 
-FRAMES, FPS = 400, 100  # of each device in each phase
+FRAMES, FPS = 200, 40  # of each device in each phase; any faster, and the embedded broker lags on a busy machine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
