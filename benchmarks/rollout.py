@@ -113,7 +113,7 @@ def measure(count: int) -> dict[str, Any]:
 
         def operate(*words: object) -> None:
             with Command(*words, "--broker", rig.url, "--wait", 0) as command:
-                if command.wait():
+                if command.wait(TIMEOUT):
                     raise RuntimeError(command.log)
 
         def arrive(phase: str, name: str) -> None:
