@@ -23,7 +23,7 @@ from cascade_models.network import Network
 from cascade_models.options import Options
 from cascade_models.trial import Trial
 
-JPEGS = tuple(Level("jpeg", quality=quality) for quality in (98, 95, 90, 80, 70, 60, 50, 40, 30, 20, 15, 10, 5))
+JPEGS = tuple(Level("jpeg", quality=quality) for quality in (98, *range(95, 0, -5)))
 
 
 def all_local(network: Network) -> Bundle:

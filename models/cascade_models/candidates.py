@@ -97,7 +97,7 @@ class Candidates:
     def _head(self, network: Network, site: Site, macs: float, size: float) -> Plan | None:
         classes = len(self._network.labels)
         if self._options.method == "paper":
-            return Plan(site, site, design.paper(site.grid, classes))
+            return Plan(site, site, design.paper(site.grid, classes, len(self._samples)))
         return trained_head(network, site, classes, macs, size)
 
     def _required(self, network: Network, site: Site, macs: float, size: float) -> Plan:

@@ -1,0 +1,94 @@
+"""Models as users bring them: from Keras, from Teachable Machine, and for sensors."""
+
+import json
+
+import numpy as np
+import pytest
+
+from cascade_cli.main import main
+from cascade_core.bundle import Bundle
+from cascade_core.errors import InputError
+from cascade_core.interpreter import Model
+from cascade_models.classifier import open_classifier
+from cascade_models.framework import keras, tf
+from cascade_models.network import NORMALIZATIONS, Network
+from tests.support import networks
+
+L = keras.layers
+SHAPE = (networks.SIDE, networks.SIDE, 3)
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_brief(monkeypatch):
+    keras.utils.set_random_seed(0)
+    monkeypatch.setattr("cascade_models.exits.training._WORK", 2e9)
+
+
+def transfer_model():
+    x = source = keras.Input(SHAPE)
+    x = L.ReLU(6)(L.BatchNormalization()(L.Conv2D(12, 3, 2, "same")(x)))
+    x = L.Add()([x, L.Conv2D(12, 3, padding="same", activation="relu")(x)])
+    backbone = keras.Model(source, L.Conv2D(24, 3, padding="same", activation="relu")(x))
+    augmentation = keras.Sequential([L.RandomFlip(), L.RandomRotation(0.2)])
+    head = [L.GlobalAveragePooling2D(), L.Dropout(0.2), L.Dense(3, "softmax")]
+    return keras.Sequential([keras.Input(SHAPE), augmentation, L.Rescaling(1 / 127.5, -1), backbone, *head])
+
+
+def gives_the_same(path, model, sample, normalize="raw"):
+    network = Network.of(open_classifier(path), networks.LABELS, NORMALIZATIONS[normalize])
+    expected = np.asarray(model(sample[None].astype(np.float32)))[0]
+    return Model(network.whole())([sample])[0] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("form", ["model.keras", "model.h5", "saved", "half.tflite"])
+def test_a_transfer_learning_model_opens_in_every_form(tmp_path, form):
+    model, path = transfer_model(), tmp_path / form
+    if form == "saved":
+        model.export(path, verbose=False)
+    elif form == "half.tflite":
+        model.set_weights([weights.astype(np.float16) for weights in model.get_weights()])
+        converter = tf.lite.TFLiteConverter.from_keras_model(model)
+        converter.optimizations, converter.target_spec.supported_types = [tf.lite.Optimize.DEFAULT], [tf.float16]
+        path.write_bytes(converter.convert())
+    else:
+        model.save(path)
+    assert gives_the_same(path, model, networks.pictures(1)[0][0])
+    assert {(1, 12, 12, 12), (1, 24)} <= {site.tensor.shape for site in open_classifier(path).sites}
+
+
+def test_a_teachable_machine_export_opens(tmp_path):
+    import tf_keras as old
+
+    backbone = old.Sequential([old.layers.Conv2D(8, 3, input_shape=SHAPE), old.layers.DepthwiseConv2D(3)])
+    front = old.Sequential([old.Model(backbone.input, backbone.output), old.layers.GlobalAveragePooling2D()])
+    model = old.Sequential([front, old.Sequential([old.layers.Dense(3, "softmax", input_shape=(8,))])])
+    model.save(tmp_path / "keras_model.h5")
+    assert gives_the_same(tmp_path / "keras_model.h5", model, networks.pictures(1)[0][0] // 64)
+
+
+def test_a_recurrent_model_is_refused_with_the_remedy(tmp_path):
+    keras.Sequential([keras.Input((8, 2)), L.LSTM(4), L.Dense(3)]).save(tmp_path / "a.keras")
+    with pytest.raises(InputError, match=r"unroll=True"):
+        open_classifier(tmp_path / "a.keras")
+
+
+def test_a_sensor_model_builds_from_arrays_with_joint_training(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=1500)
+    waves = np.sin(np.arange(64)[:, None] * (y[:, None, None] + 1) / 3 + rng.uniform(0, 7, (1500, 1, 3)))
+    x = (waves + rng.normal(0, 1, waves.shape)).astype(np.float32)
+    np.savez(tmp_path / "train.npz", x=x[:1000], y=y[:1000])
+    np.savez(tmp_path / "test.npz", x=x[1000:], y=y[1000:])
+    hidden = [L.Conv1D(16, 7, 2, activation="relu"), *(L.Conv1D(32, 5, activation="relu") for _ in range(2))]
+    model = keras.Sequential([keras.Input((64, 3)), *hidden, L.GlobalAveragePooling1D(), L.Dense(3, "softmax")])
+    model.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy")
+    model.fit(x[:1000], y[:1000], epochs=2, verbose=0)
+    model.save(tmp_path / "a.keras")
+
+    words = ["--data", f"{tmp_path}/train.npz", "--normalize", "none", "--max-accuracy-loss", "0.03", "--joint"]
+    assert main(["build", f"{tmp_path}/a.keras", *words, "-o", f"{tmp_path}/a.cascade"]) == 0
+    assert "Sending the input losslessly" in capsys.readouterr().out
+    assert Bundle.open(tmp_path / "a.cascade").default_point.max_accuracy_loss == 0.03
+    assert main(["evaluate", f"{tmp_path}/a.cascade", "--data", f"{tmp_path}/test.npz", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["accuracy"] > found["base_accuracy"] - 0.04 > 0.85 and found["local_share"] > 0.5

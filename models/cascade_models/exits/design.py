@@ -79,9 +79,10 @@ def correction(source: Grid, classes: int, hidden: int) -> Design:
     return Design(source, classes, source[:2], hidden=hidden)
 
 
-def paper(source: Grid, classes: int) -> Design:
-    """One linear layer, after max pooling if the tensor is large."""
-    return Design(source, classes, _window(source, min(_PAPER_INPUTS, _PAPER_WEIGHTS // classes), max(source)), "MAX")
+def paper(source: Grid, classes: int, samples: int) -> Design:
+    """One linear layer, after max pooling if the tensor is large, or has more values than the samples can fit."""
+    inputs = min(_PAPER_INPUTS, _PAPER_WEIGHTS // classes, samples // 2)
+    return Design(source, classes, _window(source, inputs, max(source)), "MAX")
 
 
 def _linear(source: Grid, classes: int) -> Design:

@@ -87,6 +87,8 @@ def train(plan: Plan, values: dict[Tensor, Array], teacher: Teacher, effort: flo
     gain = keras.Variable(1.0)
     variables = [*model.trainable_variables, gain]
     peak = 1e-3 if plan.prior else 6e-3 if design.convolutions else 3e-3
+    if not design.convolutions and not design.hidden:  # each step moves a logit by all of its weights at once
+        peak = min(peak, 0.04 / prod(design.grids[0]) ** 0.5)
     rate = keras.optimizers.schedules.CosineDecay(
         0.0, steps - steps // 10, warmup_target=peak, warmup_steps=steps // 10
     )
