@@ -32,6 +32,7 @@ PEER = Path(__file__).parent / "mlserver_peer"
 JPEG_QUALITY = 60  # about the lowest that keeps within 1% disagreement
 # One process avoids the copy to an inference worker. Batching spreads the cost of MLServer's own layers.
 SETTINGS = {"in process": {}, "in process, batches of 8": {"max_batch_size": 8, "max_batch_time": 0.01}}
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}  # as a worker does
 
 
 def start_mlserver(
@@ -44,7 +45,12 @@ def start_mlserver(
     described = {"name": "m", "implementation": "runtime.Classifier", "parameters": {"uri": str(model.resolve())}}
     (folder / "model-settings.json").write_text(json.dumps(described | extra))
     (folder / "runtime.py").symlink_to(PEER.resolve() / "runtime.py")
-    server = subprocess.Popen([environment / "bin/mlserver", "start", folder], cwd=folder, stdout=subprocess.DEVNULL)
+    server = subprocess.Popen(
+        [environment / "bin/mlserver", "start", folder],
+        cwd=folder,
+        stdout=subprocess.DEVNULL,
+        env=os.environ | KEEP_MEMORY,
+    )
     rig.callback(server.kill)
     assert wait_for_port(port, server), "MLServer did not start"
     command = [environment / "bin/python", PEER / "client.py", str(port), photos]

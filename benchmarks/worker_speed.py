@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -25,10 +26,9 @@ from cascade_core.runner import Runner
 from cascade_device import Device
 
 
-def bare_seconds(bundle: Bundle, tensors: list[Array], batch: int = 1) -> float:
-    """The worker's stage alone on tensors that are already decoded: set the input, invoke, get the output."""
-    [stage] = bundle.stages_of(1)
-    interpreter = Interpreter(model_content=bundle.parts[bundle.manifest.stages[stage].model], num_threads=1)
+def bare_seconds(model: bytes, tensors: list[Array], batch: int = 1) -> float:
+    """A sample's time in a model alone: set the input, invoke, get the output."""
+    interpreter = Interpreter(model_content=model, num_threads=1)
     [source], [sink] = interpreter.get_input_details(), interpreter.get_output_details()
     interpreter.resize_tensor_input(source["index"], (batch, *source["shape"][1:]))
     interpreter.allocate_tensors()
@@ -42,18 +42,27 @@ def bare_seconds(bundle: Bundle, tensors: list[Array], batch: int = 1) -> float:
     return (time.perf_counter() - started) / (len(batches) * batch)
 
 
+def batching(model: bytes) -> dict[str, float]:
+    """Milliseconds a sample in the uncut model, by batch size. A bundle's stages are fixed at one sample."""
+    shape = Interpreter(model_content=model).get_input_details()[0]["shape"]
+    tensors = list(np.random.default_rng(0).normal(size=(32, *shape)).astype(np.float32))
+    times = [{batch: bare_seconds(model, tensors, batch) for batch in (1, 4, 16)} for _ in range(3)]
+    return {str(batch): median(each[batch] for each in times) * 1000 for batch in times[0]}
+
+
 def throughput(rig: Rig, bundle: Bundle, pid: int, requests: list[Request], rounds: int) -> dict[str, float]:
     """The worker has one core, and the broker and the load the other. Rounds alternate with the bare interpreter."""
     runner, uplink = Runner(bundle, 1), uplink_to(rig, bundle)
     tensors = [runner.decode(request.payload, request.level) for request in requests]
+    [stage] = bundle.stages_of(1)
     pin(pid, SERVER_CORE)
     assert rig.broker.process
     pin(rig.broker.process.pid, CLIENT_CORE)
     bare, served, cpu = [], [], cpu_seconds(pid)
     for _ in range(rounds):
-        pin(os.getpid(), SERVER_CORE)
-        bare.append(bare_seconds(bundle, tensors))
-        pin(os.getpid(), CLIENT_CORE)
+        pin(os.getpid(), SERVER_CORE, children=False)
+        bare.append(bare_seconds(bundle.parts[bundle.manifest.stages[stage].model], tensors))
+        pin(os.getpid(), CLIENT_CORE, children=False)
         served.append(saturate(uplink, requests) / len(requests))
     return {
         "requests_a_round": len(requests),
@@ -69,25 +78,27 @@ def overhead(rig: Rig, bundle: Bundle, samples: list[Array], rounds: int) -> dic
     """`classify` with threshold 1, against the same stages and codec calls made in one process."""
     front, back, attempts = Runner(bundle, 0), Runner(bundle, 1), bundle.default_point.attempts
     never = (1.0,) * bundle.early_exits
-    added, direct, remote = [], [], []
+    direct, remote, asked = [], [], []
     with Device(bundle, rig.url, "timed", state_dir=False) as device:
         assert device.wait_for_worker(30)
-        for sample in samples * rounds:
-            started = time.perf_counter()
-            tensor, asked = front.run(sample, never).tensor, 0
-            assert tensor is not None
-            for attempt in attempts:
-                guess = back.run(back.decode(front.encode(tensor, attempt.level), attempt.level), never).guess
-                asked += 1
-                if guess and guess.confidence >= attempt.accept:
-                    break
-            middle = time.perf_counter()
-            result = device.classify(sample, threshold=1)
-            ended = time.perf_counter()
-            assert result.source == "remote", result.reason
-            direct.append((middle - started) * 1000)
-            remote.append((ended - middle) * 1000)
-            added.append((remote[-1] - direct[-1]) / asked)
+        for _ in range(rounds):
+            for sample in samples:
+                started = time.perf_counter()
+                tensor = front.run(sample, never).tensor
+                asked.append(0)
+                for attempt in attempts:
+                    guess = back.run(back.decode(front.encode(tensor, attempt.level), attempt.level), never).guess
+                    asked[-1] += 1
+                    if guess.confidence >= attempt.accept:
+                        break
+                direct.append((time.perf_counter() - started) * 1000)
+            for sample in samples:
+                started = time.perf_counter()
+                result = device.classify(sample, threshold=1)
+                remote.append((time.perf_counter() - started) * 1000)
+                assert result.source == "remote", result.reason
+            time.sleep(0.05)  # so that publishing the last results does not slow the next baseline
+    added = [(over - alone) / count for over, alone, count in zip(remote, direct, asked, strict=True)]
     return {
         "frames": len(added),
         "in_process_ms": median(direct),
@@ -100,6 +111,7 @@ def overhead(rig: Rig, bundle: Bundle, samples: list[Array], rounds: int) -> dic
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--model", type=Path, help="the uncut .tflite, to time it in batches")
     args = parser.parse_args()
     bundle = Bundle.open(args.bundle)
     samples = samples_of(bundle, args.data, 800)
@@ -108,7 +120,8 @@ def main() -> None:
         requests = record_requests(rig, bundle, samples)
         offload = overhead(rig, bundle, samples[::8], args.rounds)
         served = throughput(rig, bundle, worker.pid, requests * 2, args.rounds)
-    save("worker_speed", {"bundle": bundle.id, "offload": offload, "throughput": served})
+    batches = {"uncut_ms_by_batch": batching(args.model.read_bytes())} if args.model else {}
+    save(f"worker_speed_{args.bundle.stem}", {"bundle": bundle.id, "offload": offload, "throughput": served, **batches})
 
 
 if __name__ == "__main__":

@@ -35,10 +35,10 @@ def samples_of(bundle: Bundle, data: Path, count: int | None = None) -> list[Arr
     return [prepare(source, bundle.manifest.input) for source in sources[::step][:count]]
 
 
-def pin(pid: int, core: int) -> None:
-    """Hold a process, its threads and its children to one core."""
+def pin(pid: int, core: int, children: bool = True) -> None:
+    """Hold a process to one core, with its threads and, unless told otherwise, its children."""
     process = psutil.Process(pid)
-    for each in [process, *process.children(recursive=True)]:
+    for each in [process, *(process.children(recursive=True) if children else ())]:
         for thread in each.threads():
             os.sched_setaffinity(thread.id, {core})
 
@@ -59,7 +59,7 @@ def record_requests(rig: Rig, bundle: Bundle, samples: Iterable[Array]) -> list[
     return [message for message in map(messages.decode_request, heard) if isinstance(message, Request)]
 
 
-def saturate(uplink: Uplink, requests: list[Request], window: int = 8) -> float:
+def saturate(uplink: Uplink, requests: list[Request], window: int = 32) -> float:
     """Have all the requests answered, `window` at a time. Returns the seconds that it took."""
     done: queue.SimpleQueue[object] = queue.SimpleQueue()
     started = time.perf_counter()

@@ -9,7 +9,7 @@ import grpc
 from mlserver.grpc import dataplane_pb2 as pb
 from mlserver.grpc.dataplane_pb2_grpc import GRPCInferenceServiceStub
 
-WINDOW = 8
+WINDOW = 32
 
 
 async def classify_all(port: str, jpegs: list[bytes]) -> list[int]:

@@ -64,6 +64,9 @@ class Connection:
         self.duplicate = False
         self.error: str | None = None
         """Why the last try or session ended, with the remedy. None while connected."""
+        self.leisure: Callable[[], float] = lambda: 0.0
+        """Seconds for which reading and writing can wait now. Messages handled together cost far less each."""
+        self._resting = False
         self._context = self.settings.tls_context()
         self._traffic = Traffic()
         self._subscriptions = Subscriptions()
@@ -205,6 +208,8 @@ class Connection:
 
     def _flush(self, session: Session) -> None:
         """Write from the caller's thread, which saves a thread switch. The rest is left to the network thread."""
+        if self._resting:
+            return
         with contextlib.suppress(OSError):
             session.wire.flush()
         if session.wire.backlog:
@@ -304,6 +309,11 @@ class Connection:
         for handlers, topic, payload in calls:
             for handler in handlers:
                 _guarded(handler, topic, payload)
+        # After a full read more is waiting, and to rest would limit the rate.
+        if not session.wire.more_to_read and (seconds := self.leisure()):
+            self._resting = True
+            time.sleep(seconds)
+            self._resting = False
 
     def _do_chores(self, session: Session, now: float) -> None:
         self._chores_at = now + _TICK

@@ -15,6 +15,7 @@ from cascade_broker.settings import Address
 
 _CONNECT_TIMEOUT = 5.0
 _READ_BYTES = 1 << 16
+_GATHER_BYTES = 1024
 _UNSENT_KERNEL_BYTES = 16 << 10
 
 
@@ -33,6 +34,7 @@ class Wire:
         self.backlog = 0
         """Bytes that the kernel has not taken yet."""
         self.sent_at = self.heard_at = time.monotonic()
+        self.more_to_read = False
         self.for_paho = io.BytesIO()
         """What `recv` reads."""
         self.traffic = traffic
@@ -74,7 +76,7 @@ class Wire:
         if not data:
             raise ConnectionResetError("the broker closed the connection")
         self.traffic.received += len(data)
-        self.heard_at = time.monotonic()
+        self.heard_at, self.more_to_read = time.monotonic(), len(data) == _READ_BYTES
         return data
 
     def fill(self) -> list[tuple[int, bytes]]:
@@ -101,16 +103,7 @@ class Wire:
         """Give the kernel as much of the backlog as it takes."""
         while self._partial or self._queue:
             if not self._partial:
-                packet, expires = self._queue.popleft()
-                self.backlog -= len(packet)
-                if expires < (now := time.monotonic()):
-                    continue
-                self.sent_at = now
-                if self._tls:
-                    self._tls.write(packet)
-                    packet = self._outgoing.read()
-                self._partial = memoryview(packet)
-                self.backlog += len(packet)
+                self._partial = memoryview(self._gather())
             try:
                 count = self._socket.send(self._partial)
             except BlockingIOError:
@@ -118,6 +111,23 @@ class Wire:
             self._partial = self._partial[count:]
             self.backlog -= count
             self.traffic.sent += count
+
+    def _gather(self) -> bytes:
+        """Take what is next in the queue and still in time. Small packets share one system call."""
+        now, packets, size = time.monotonic(), [], 0
+        while self._queue and size < _GATHER_BYTES:
+            packet, expires = self._queue.popleft()
+            self.backlog -= len(packet)
+            if now <= expires:
+                self.sent_at = now
+                packets.append(packet)
+                size += len(packet)
+        data = b"".join(packets)
+        if self._tls and data:
+            self._tls.write(data)
+            data = self._outgoing.read()
+        self.backlog += len(data)
+        return data
 
     def abort(self) -> None:
         """Close with a reset, so that the kernel drops stale requests and does not send them when the link returns."""

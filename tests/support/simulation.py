@@ -66,13 +66,13 @@ class SimulatedWorker:
         return to_ms(self._backlog.wait() + self.seconds)
 
     def _start(self):
-        if not self._backlog.running and (job := self._backlog.take(self._world.now)[0]):
-            self._world.later(self.seconds, self._finish, job)
+        if not self._backlog.running and (jobs := self._backlog.take(self._world.now)[0]):
+            self._world.later(self.seconds * len(jobs), self._finish, jobs)
 
-    def _finish(self, job):
+    def _finish(self, jobs):
         self._backlog.done()
-        top = ((int.from_bytes(job.request.payload[:2]), 1.0),)
-        if not self.silent:
+        for job in () if self.silent else jobs:
+            top = ((int.from_bytes(job.request.payload[:2]), 1.0),)
             self._reply(Answer(job.request.id, self._load(), to_ms(self._world.now - job.arrived), 1, True, top))
         self._start()
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cascade_broker.messages import Request
-from cascade_worker.backlog import MAX_BACKGROUND, MAX_BYTES, MAX_JOBS, Backlog, Job
+from cascade_worker.backlog import MAX_BACKGROUND, MAX_BYTES, MAX_GROUP, MAX_JOBS, Backlog, Job
 
 
 def job(device="a", now=0.0, left_ms=60_000, seconds=0.001, background=False, payload=b""):
@@ -15,7 +15,7 @@ def drain(backlog):
     order = []
     while taken := backlog.take(0)[0]:
         backlog.done()
-        order.append(taken.device)
+        order += [each.device for each in taken]
     return order
 
 
@@ -54,7 +54,21 @@ def test_expired_jobs_are_passed_over():
     backlog, stale, fresh = Backlog(1), job(left_ms=100), job()
     backlog.offer(stale, 0)
     backlog.offer(fresh, 0)
-    assert backlog.take(0.2) == (fresh, [stale])
+    assert backlog.take(0.2) == ([fresh], [stale])
+
+
+def test_jobs_are_grouped_only_when_that_starves_no_thread_and_risks_no_deadline():
+    def group(threads, *jobs):
+        backlog = Backlog(threads)
+        for each in jobs:
+            backlog.offer(each, 0)
+        return len(backlog.take(0)[0])
+
+    assert group(1, *[job() for _ in range(30)]) == MAX_GROUP
+    assert group(4, *[job() for _ in range(4)]) == 1
+    assert group(2, *[job() for _ in range(6)]) == 3
+    assert group(1, job(left_ms=5), job()) == group(1, job(), job(left_ms=5)) == 1
+    assert group(1, job(seconds=0.05), job()) == group(1, job(), job(background=True)) == 1
 
 
 def test_a_stuck_worker_says_busy():
@@ -78,14 +92,14 @@ def test_each_job_leaves_exactly_once_and_none_runs_late(steps):
     for tick, (device, left_ms, background) in enumerate([*steps, *[(" ", 0, False)] * len(steps)]):
         now = tick / 100
         if device != " ":
-            offered.append(job(device, now, left_ms, 0.02, background))
+            offered.append(job(device, now, left_ms, 0.004, background))
             left += backlog.offer(offered[-1], now)
             continue
         taken, late = backlog.take(now)
         left += late
         if taken:
-            assert now + taken.seconds < taken.deadline
-            left.append(taken)
+            assert now + sum(each.seconds for each in taken) < min(each.deadline for each in taken)
+            left += taken
             backlog.done()
     assert Counter(left) == Counter(offered)
     assert (len(backlog), backlog.wait(9)) == (0, 0)

@@ -76,6 +76,18 @@ def test_a_failure_in_inference_is_refused_and_the_thread_lives(broker, serve, c
     assert isinstance(asker.ask().result(), Answer)
 
 
+def test_a_bad_request_does_not_spoil_its_group(broker, serve, client, gate):
+    worker = serve(BUNDLE, broker)
+    asker, images = client(broker, BUNDLE), toy_images(6)
+    futures = [asker.ask(image) for image in images[:3]]
+    bad = asker.uplink.ask(asker.model, 1, b"damaged", 0, 30)
+    futures += [asker.ask(image) for image in images[3:]]
+    until(lambda: worker.counters().requests == 7)
+    gate.set()
+    assert bad.result() == Failure("refused")
+    assert [list(future.result().top) for future in futures] == [guesses_of(image)[-1].top(5) for image in images]
+
+
 def test_hellos_are_answered_while_every_thread_is_busy(broker, serve, client, connect, gate):
     serve(BUNDLE, broker, "w")
     future, raw = client(broker, BUNDLE).ask(), connect(broker)

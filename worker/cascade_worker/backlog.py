@@ -11,6 +11,7 @@ from cascade_broker.messages import Request
 MAX_JOBS = 1024
 MAX_BYTES = 64 << 20
 MAX_BACKGROUND = 32
+MAX_GROUP, GROUP_SECONDS = 8, 0.016
 _STALE_ESTIMATE = 1.0
 
 
@@ -48,6 +49,10 @@ class Backlog:
         ahead = sum(self._rounds[: place + 1]) + self.running + 1 - self._threads
         return max(0, ahead) * self._mean_seconds / self._threads
 
+    def seconds(self) -> float:
+        """How long the jobs that devices are waiting for will keep the threads busy."""
+        return self._count * self._mean_seconds / self._threads
+
     def offer(self, job: Job, estimated_at: float) -> list[Job]:
         """Take a job whose `seconds` date from `estimated_at`. Returns those that are turned away: it, or others."""
         if job.request.background:
@@ -76,23 +81,39 @@ class Backlog:
         self._bytes += len(job.request.payload)
         return evicted
 
-    def take(self, now: float) -> tuple[Job | None, list[Job]]:
-        """Return the job to run, which `done` must follow, and those passed over because they would be late."""
-        late: list[Job] = []
+    def take(self, now: float) -> tuple[list[Job], list[Job]]:
+        """Return the jobs for one thread, which `done` must follow, and those passed over as they would be late.
+
+        It is one job, unless there is plenty for the other threads and each has time to wait for the rest.
+        """
+        jobs: list[Job] = []
+        late, seconds = [], 0.0
         while self:
             if self._lines:
                 device, line = next(iter(self._lines.items()))
+                if jobs and not self._can_join(line[0], jobs, seconds, now):
+                    break
                 self._lines.move_to_end(device)
                 job = self._remove(line, 0)
+            elif jobs:
+                break
             else:
                 job = self._background.popleft()
             if now + job.seconds < job.deadline:
-                self.running += 1
-                self._taken_at = now
+                jobs.append(job)
+                seconds += job.seconds
                 self._mean_seconds += (job.seconds - self._mean_seconds) / (8 if self._mean_seconds else 1)
-                return job, late
-            late.append(job)
-        return None, late
+            else:
+                late.append(job)
+        if jobs:
+            self.running += 1
+            self._taken_at = now
+        return jobs, late
+
+    def _can_join(self, job: Job, jobs: list[Job], seconds: float, now: float) -> bool:
+        spare = self._count > len(jobs) * (self._threads - 1) and len(jobs) < MAX_GROUP
+        patient = min(job.deadline, jobs[-1].deadline) > now + 2 * GROUP_SECONDS
+        return spare and patient and seconds + job.seconds <= GROUP_SECONDS
 
     def done(self) -> None:
         self.running -= 1

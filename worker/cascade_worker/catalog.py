@@ -11,6 +11,7 @@ from cascade_broker.workers import ServedModel
 from cascade_core.bundle import Bundle
 from cascade_core.codec import Codec
 from cascade_core.errors import BundleError
+from cascade_core.interpreter import Array
 from cascade_core.runner import Guess, Runner
 
 
@@ -38,12 +39,19 @@ class Service:
         self.measured_at = 0.0
         self._warm_up()
 
-    def run(self, request: Request) -> tuple[Guess | None, Onward | None]:
+    def decode(self, request: Request) -> Array:
+        runners = self._idle.pop()
+        try:
+            return runners[0].decode(request.payload, request.level)
+        finally:
+            self._idle.append(runners)
+
+    def run(self, request: Request, tensor: Array) -> tuple[Guess | None, Onward | None]:
         """Return the latest exit's guess and, unless that is confident, the question for the next tier."""
         # The runner used last has its weights in the processor's cache.
         runners = self._idle.pop()
         try:
-            return self._run(runners, request)
+            return self._run(runners, request, tensor)
         finally:
             self._idle.append(runners)
 
@@ -52,9 +60,8 @@ class Service:
         self.seconds += (min(seconds, 4 * self.seconds) - self.seconds) / 8
         self.measured_at = now
 
-    def _run(self, runners: list[Runner], request: Request) -> tuple[Guess | None, Onward | None]:
+    def _run(self, runners: list[Runner], request: Request, tensor: Array) -> tuple[Guess | None, Onward | None]:
         thresholds = request.thresholds or (1.0,) * self.thresholds
-        tensor = runners[0].decode(request.payload, request.level)
         guess = None
         for runner, skip in zip(runners, self._skips, strict=False):
             outcome = runner.run(tensor, thresholds[skip:])
@@ -73,7 +80,9 @@ class Service:
             payload = Codec(cut, self.bundle.parts).encode(np.zeros(cut.tensor.shape, cut.tensor.dtype), cut.level)
             for runners in [*self._idle, self._idle[-1]]:
                 started = time.perf_counter()
-                self._run(runners, Request(0, b"", self.tier, cut.level, 0, payload))
+                self._run(
+                    runners, Request(0, b"", self.tier, cut.level, 0, payload), runners[0].decode(payload, cut.level)
+                )
                 self.seconds = time.perf_counter() - started
         except (ValueError, RuntimeError, LookupError) as error:
             cause = " ".join(str(error).split())[:200]

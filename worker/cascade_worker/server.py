@@ -20,6 +20,7 @@ from cascade_worker.catalog import Catalog, Onward, Service
 log = logging.getLogger(__name__)
 
 _COUNTED_AS = {Why.BUSY: "busy", Why.DRAINING: "busy"}
+_SHORTEST_REST, _LONGEST_REST = 0.001, 0.008
 _RESERVE, _LEAST_RESERVE = 0.1, 0.01
 """The share of its time, and the seconds, that a cloudlet keeps back to send its own guess."""
 
@@ -46,6 +47,9 @@ class Server:
         self._asleep = 0
 
     def start(self) -> None:
+        # Freeing one large block makes glibc keep freed memory up to that size. Otherwise it gives the codec's
+        # temporary arrays back after every request, and faulting them in again costs 5% of the throughput.
+        bytes(16 << 20)
         for number in range(len(self.running)):
             threading.Thread(
                 target=self._serve, args=(number,), name=f"cascade-inference-{number}", daemon=True
@@ -68,6 +72,11 @@ class Server:
     def load(self) -> float:
         """Seconds that a new request would spend here."""
         return self._backlog.wait() + self._seconds
+
+    def leisure(self) -> float:
+        """Seconds for which the threads have plenty to do, so that the network need not interrupt them."""
+        seconds = self._backlog.seconds() / 3
+        return min(seconds, _LONGEST_REST) if seconds > _SHORTEST_REST else 0.0
 
     def receive(self, device: str, data: bytes, direct: bool = True) -> None:
         """Handle a message from `device`. One that is not `direct` went to every worker, and only a hello may."""
@@ -113,49 +122,60 @@ class Server:
             self._refuse(job.device, job.request.id, Why.BUSY)
 
     def _serve(self, number: int) -> None:
-        job = None
+        jobs: list[Job] = []
         while not self._closed:
             with self._lock:
-                if job:
+                if jobs:
                     self._backlog.done()
                 now = time.monotonic()
-                job, late = self._backlog.take(now)
-                self._asleep += job is None
-            self.running[number] = job
-            for other in late:
-                if now < other.deadline:
-                    self._refuse(other.device, other.request.id, Why.BUSY)
+                jobs, late = self._backlog.take(now)
+                self._asleep += not jobs
+            self.running[number] = jobs[0] if jobs else None
+            for job in late:
+                if now < job.deadline:
+                    self._refuse(job.device, job.request.id, Why.BUSY)
                 else:
                     self._count("expired")
-            if job:
-                self._run(job)
+            if jobs:
+                self._run(jobs, now)
             else:
                 self._bell.get()
 
-    def _run(self, job: Job) -> None:
-        service = self._catalog.services.get(job.request.model)
-        if service is None:
-            return self._refuse(job.device, job.request.id, Why.UNKNOWN_MODEL)
-        started = time.monotonic()
-        try:
-            guess, onward = service.run(job.request)
-        except (PayloadError, InputError):
-            return self._refuse(job.device, job.request.id, Why.MALFORMED)
-        except Exception:
-            if not self._reported_failure:
-                self._reported_failure = True
-                log.exception("inference failed; later failures are only counted")
-            return self._refuse(job.device, job.request.id, Why.FAILED)
+    def _run(self, jobs: list[Job], started: float) -> None:
+        """Decode all, then run all, then answer all: each step flushes the others from the processor's cache."""
+        decoded, outcomes = [], []
+        for job in jobs:
+            try:
+                if service := self._catalog.services.get(job.request.model):
+                    decoded.append((job, service, service.decode(job.request)))
+                else:
+                    self._refuse(job.device, job.request.id, Why.UNKNOWN_MODEL)
+            except Exception as error:
+                self._fail(job, error)
+        for job, service, tensor in decoded:
+            try:
+                outcomes.append((job, service, *service.run(job.request, tensor)))
+            except Exception as error:
+                self._fail(job, error)
         now = time.monotonic()
-        if onward:
-            self._forward(job, service, guess, onward, now)
-        else:
-            self._answer(job, guess, True)
+        for job, service, guess, onward in outcomes:
+            if onward:
+                self._forward(job, service, guess, onward, now)
+            else:
+                self._answer(job, guess, True)
         with self._lock:
-            service.observe(now - started, now)
-            self._seconds = service.seconds
             self.inference_s += now - started
-        return None
+            expected = sum([service.seconds for _, service, _, _ in outcomes])
+            for service in {service for _, service, _, _ in outcomes}:
+                service.observe(service.seconds / expected * (now - started), now)
+                self._seconds = service.seconds
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        malformed = isinstance(error, PayloadError | InputError)
+        if not malformed and not self._reported_failure:
+            self._reported_failure = True
+            log.error("inference failed; later failures are only counted", exc_info=error)
+        self._refuse(job.device, job.request.id, Why.MALFORMED if malformed else Why.FAILED)
 
     def _forward(self, job: Job, service: Service, guess: Guess | None, onward: Onward, now: float) -> None:
         assert self._uplink and service.next_model  # a service stops short of the last stage only on a cloudlet

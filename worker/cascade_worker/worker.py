@@ -96,6 +96,7 @@ class Worker:
             self._uplink = Uplink(self._connections[1], user if is_name(user) and user not in ROLES else self.id)
         self._catalog = Catalog(tier, self.threads)
         self._server = Server(self._catalog, self.route, self.threads, self._send, self._uplink)
+        self.connection.leisure = self._server.leisure
         requests = topics.request(self.route, "+")
         self._requests = shared(pool, requests) if pool else requests
         self.connection.subscribe(self._requests, self._on_request)
