@@ -35,6 +35,7 @@ COMMANDS = {
 EXTRAS = {
     "tensorflow": "models",
     "keras": "models",
+    "h5py": "models",
     "scipy": "models",
     "matplotlib": "models",
     "jinja2": "models",

@@ -2,9 +2,15 @@
 
 import contextlib
 import io
+import json
+import re
+import shutil
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
+
+import h5py
 
 from cascade_core.errors import InputError
 from cascade_core.interpreter import muted_stderr
@@ -13,9 +19,30 @@ from cascade_models.framework import keras, tf
 
 def load_keras(path: Path) -> Any:
     try:
-        return keras.models.load_model(path, compile=False)
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+            source = path if path.suffix.lower() == ".keras" else _upgraded(path, Path(folder, "model.h5"))
+            return keras.models.load_model(source, compile=False)
     except Exception as error:  # Keras raises whatever its layers raise
         raise InputError(f"Keras cannot load it ({_brief(error)}); export it to .tflite where it was trained") from None
+
+
+def _upgraded(path: Path, copy: Path) -> Path:
+    """Copy an `.h5`, less two habits of Keras 2 that Keras 3 stumbles on. Teachable Machine's exports have both."""
+
+    def upgrade(entry: dict[str, Any]) -> dict[str, Any]:
+        if entry.get("class_name") in ("DepthwiseConv2D", "SeparableConv2D"):
+            for unused in ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint"):
+                entry["config"].pop(unused, None)
+        for ends in ("input_layers", "output_layers"):
+            if len(entry.get(ends, ())) == 1 and isinstance(entry[ends], list):  # one tensor, not a list of one
+                entry[ends] = entry[ends][0]
+        return entry
+
+    with h5py.File(shutil.copyfile(path, copy), "r+") as file:
+        if "model_config" not in file.attrs:
+            raise ValueError("it holds weights alone, without the model")
+        file.attrs["model_config"] = json.dumps(json.loads(file.attrs["model_config"], object_hook=upgrade))
+    return copy
 
 
 def convert(path: Path) -> bytes:
@@ -41,8 +68,17 @@ def _convert_saved(folder: Path) -> bytes:
         with contextlib.redirect_stdout(io.StringIO()), muted_stderr():
             return bytes(tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert())
     except Exception as error:  # the converter's errors share no base class
-        raise InputError(f"TFLite cannot convert it ({_brief(error)}); use only layers that TFLite supports") from None
+        raise InputError(_why_not_converted(error)) from None
+
+
+def _why_not_converted(error: Exception) -> str:
+    lacking = sorted(set(re.findall(r"'tf\.(\w+)' op (?:is neither|requires)", str(error))))
+    if any("Random" in name or "ImageProjective" in name for name in lacking):
+        return "it was exported with its augmentation layers switched on; give the .keras file instead"
+    if any("TensorList" in name for name in lacking):
+        return "it has control flow; export one graph with loops unrolled (unroll=True)"
+    return f"TFLite cannot convert it ({', '.join(lacking) or _brief(error)}); use only layers that TFLite supports"
 
 
 def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[-200:]
+    return " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())[-200:]  # Keras writes terminal colours

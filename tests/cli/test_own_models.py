@@ -1,6 +1,7 @@
 """Models as users bring them: from Keras, from Teachable Machine, and for sensors."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def transfer_model():
 
 def gives_the_same(path, model, sample, normalize="raw"):
     network = Network.of(open_classifier(path), networks.LABELS, NORMALIZATIONS[normalize])
-    expected = np.asarray(model(sample[None].astype(np.float32)))[0]
+    expected = np.asarray(model(sample[None].astype(np.float32), training=False))[0]
     return Model(network.whole())([sample])[0] == pytest.approx(expected, abs=1e-4)
 
 
@@ -44,10 +45,10 @@ def gives_the_same(path, model, sample, normalize="raw"):
 def test_a_transfer_learning_model_opens_in_every_form(tmp_path, form):
     model, path = transfer_model(), tmp_path / form
     if form == "saved":
-        model.export(path, verbose=False)
+        keras.Sequential([keras.Input(SHAPE), *model.layers[1:]]).export(path, verbose=False)
     elif form == "half.tflite":
         model.set_weights([weights.astype(np.float16) for weights in model.get_weights()])
-        converter = tf.lite.TFLiteConverter.from_keras_model(model)
+        converter = tf.lite.TFLiteConverter.from_keras_model(keras.Sequential([keras.Input(SHAPE), *model.layers[1:]]))
         converter.optimizations, converter.target_spec.supported_types = [tf.lite.Optimize.DEFAULT], [tf.float16]
         path.write_bytes(converter.convert())
     else:
@@ -56,14 +57,19 @@ def test_a_transfer_learning_model_opens_in_every_form(tmp_path, form):
     assert {(1, 12, 12, 12), (1, 24)} <= {site.tensor.shape for site in open_classifier(path).sites}
 
 
-def test_a_teachable_machine_export_opens(tmp_path):
-    import tf_keras as old
+def test_an_export_with_live_augmentation_is_refused_with_the_remedy(tmp_path):
+    transfer_model().export(tmp_path / "saved", verbose=False)
+    with pytest.raises(InputError, match=r"give the \.keras file"):
+        open_classifier(tmp_path / "saved")
 
-    backbone = old.Sequential([old.layers.Conv2D(8, 3, input_shape=SHAPE), old.layers.DepthwiseConv2D(3)])
-    front = old.Sequential([old.Model(backbone.input, backbone.output), old.layers.GlobalAveragePooling2D()])
-    model = old.Sequential([front, old.Sequential([old.layers.Dense(3, "softmax", input_shape=(8,))])])
-    model.save(tmp_path / "keras_model.h5")
-    assert gives_the_same(tmp_path / "keras_model.h5", model, networks.pictures(1)[0][0] // 64)
+
+def test_a_teachable_machine_export_opens():
+    """The file has random weights and was saved by Keras 2 in Teachable Machine's layout. So was the answer."""
+    model = open_classifier(Path(__file__).with_name("teachable_machine.h5"))
+    network = Network.of(model, networks.LABELS, NORMALIZATIONS["signed"])
+    assert Model(network.whole())([np.full(SHAPE, (255, 0, 255), np.uint8)])[0] == pytest.approx(
+        [0.324686, 0.375492, 0.299822], abs=1e-5
+    )
 
 
 def test_a_recurrent_model_is_refused_with_the_remedy(tmp_path):
