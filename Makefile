@@ -7,7 +7,7 @@ demo: .venv/demo/installed
 	.venv/demo/bin/cascade demo
 
 test: .venv/dev/installed
-	.venv/dev/bin/python -m pytest $(ARGS)
+	.venv/dev/bin/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: .venv/dev/installed
 	.venv/dev/bin/ruff check .

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from math import isnan
+from operator import itemgetter
 from typing import NamedTuple, overload
+
+import numpy as np
 
 from cascade_core.bundle import Bundle
 from cascade_core.codec import Codec
 from cascade_core.errors import InputError
 from cascade_core.interpreter import Array, Model
+
+_FEW_CLASSES = 64  # up to here, Python sorts faster than NumPy starts
 
 
 class Guess(NamedTuple):
@@ -20,8 +25,13 @@ class Guess(NamedTuple):
 
     def top(self, count: int) -> list[tuple[int, float]]:
         """Return the likeliest classes as (index, probability), best first. Ties go to the lower index."""
-        best = (-self.probabilities).argsort(kind="stable")[:count]
-        return list(zip(best.tolist(), self.probabilities[best].tolist(), strict=True))
+        scores = self.probabilities
+        if len(scores) <= _FEW_CLASSES:
+            pairs = list(enumerate(scores.tolist()))
+        else:
+            near = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+            pairs = list(zip(near.tolist(), scores[near].tolist(), strict=True))
+        return sorted(pairs, key=itemgetter(1), reverse=True)[:count]
 
 
 class Outcome(NamedTuple):
