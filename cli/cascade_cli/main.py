@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -69,6 +70,8 @@ def _run(words: Sequence[str]) -> int:
 
 def main(words: Sequence[str] | None = None) -> int:
     """Run one command. Returns 0 on success, 1 on failure, and 2 on bad usage or input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may hold what the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     for package in ("core", "broker", "device", "worker", "models", "fleet", "cli"):
         logging.getLogger(f"cascade_{package}").setLevel(logging.INFO)

@@ -74,7 +74,7 @@ class Comparison:
         if smaller or faster:
             wins.append(
                 f"{self.upload.name} wins on {' and '.join(filter(None, [smaller, faster]))}: "
-                f"`{command} --payload image --cut 0 --exits 0`."
+                f"`{command} --payload image{'' if smaller else ' --cut 0 --exits 0'}`."
             )
         ratio = f"{sent_size / size:.3g}× fewer bytes than" if size else "nothing, unlike"
         saving = f"The cascade sends {ratio} “{self.upload.name}”." if size <= sent_size else ""
