@@ -37,7 +37,7 @@ class Frame:
 class Scene:
     """The fleet of one scenario. Devices, and the first worker, reach Mosquitto through proxies."""
 
-    def __init__(self, rig: Rig, path: Path, clustered: bool) -> None:
+    def __init__(self, rig: Rig, path: Path, clustered: bool, publish: str) -> None:
         self.rig = rig
         if clustered:
             self.cluster = rig.enter_context(NatsCluster(rig.folder))
@@ -48,7 +48,8 @@ class Scene:
             urls = [self.worker_link.url, rig.url, rig.url, *(link.url for link in self.links)]
         self.workers = [rig.worker(path, "--threads", 1, url=url) for url in urls[:3]]
         rig.enter_context(Worker(toy_bundle(), urls[1], threads=1))
-        self.devices = [Device(path, url, f"cam-{n}", state_dir=False) for n, url in enumerate(urls[3:])]
+        config = {"publish": publish}
+        self.devices = [Device(path, url, f"cam-{n}", config=config, state_dir=False) for n, url in enumerate(urls[3:])]
         for device in self.devices:
             assert rig.enter_context(device).wait_for_worker(30)
 
@@ -209,7 +210,7 @@ def play(fault: Fault, args: Any, samples: list[Array], answers: list[set[tuple[
     frames: list[Frame] = []
     stop = threading.Event()
     with Rig() as rig:
-        scene = Scene(rig, args.bundle, fault is cluster_node_killed)
+        scene = Scene(rig, args.bundle, fault is cluster_node_killed, args.publish)
         feeder = threading.Thread(target=feed, args=(scene.devices, samples, args.fps, frames, stop))
         feeder.start()
         try:
@@ -248,6 +249,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--fps", type=float, default=120, help="of all devices together")
     parser.add_argument("--seconds", type=float, default=6, help="how long each fault lasts")
+    parser.add_argument("--publish", default="always", help="the devices' config key")
     parser.add_argument("--only", nargs="+", choices=[fault.__name__ for fault in FAULTS], help="and save nothing")
     args = parser.parse_args()
     bundle = Bundle.open(args.bundle)
