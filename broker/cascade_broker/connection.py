@@ -113,7 +113,7 @@ class Connection:
     def bytes_received(self) -> int:
         return self._traffic.received
 
-    def subscribe(self, topic_filter: str, handler: Handler, qos: int = 0) -> None:
+    def subscribe(self, topic_filter: str, handler: Handler) -> None:
         """Call `handler(topic, payload)` for each message that matches, in this session and all later ones."""
         with self._lock:
             self._subscriptions.add(topic_filter, handler)
@@ -167,7 +167,7 @@ class Connection:
     def require(self, timeout: float = 5.0) -> None:
         """As `wait_connected`, for commands that cannot work offline: raises once every address has failed."""
         with self._lock:
-            enough = self._failures + len(self.settings.addresses)
+            enough = (self._failures if self.connects else 0) + len(self.settings.addresses)
             self._changed.wait_for(lambda: self._settled() or self._failures >= enough, timeout)
             if not self.connected:
                 raise CascadeError(self.error or f"no answer from {self.settings}; check the address and the network")

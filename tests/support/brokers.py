@@ -24,9 +24,9 @@ def until(condition, timeout=20):
 class Inbox:
     """Collects the (topic, payload) of each message that matches, from the moment that it is made."""
 
-    def __init__(self, connection, topic_filter, qos=0):
+    def __init__(self, connection, topic_filter):
         self.messages = []
-        connection.subscribe(topic_filter, lambda *message: self.messages.append(message), qos)
+        connection.subscribe(topic_filter, lambda *message: self.messages.append(message))
         assert connection.wait_connected(20)
 
     @property
