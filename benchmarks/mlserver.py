@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="the .tflite that the bundle was built from, normalised for ImageNet")
     parser.add_argument("environment", type=Path, help="a virtual environment with mlserver, ai-edge-litert and pillow")
     parser.add_argument("--frames", type=int)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
     bundle = Bundle.open(args.bundle)
     samples = samples_of(bundle, args.data, args.frames)

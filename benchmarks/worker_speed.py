@@ -110,7 +110,7 @@ def overhead(rig: Rig, bundle: Bundle, samples: list[Array], rounds: int) -> dic
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--model", type=Path, help="the uncut .tflite, to time it in batches")
     args = parser.parse_args()
     bundle = Bundle.open(args.bundle)
