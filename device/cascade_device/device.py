@@ -20,9 +20,9 @@ from cascade_broker.settings import BrokerSettings
 from cascade_broker.topics import check_name
 from cascade_core.bundle import Bundle
 from cascade_core.errors import CascadeError, InputError
-from cascade_core.interpreter import Array
 from cascade_core.samples import Source, prepare
 from cascade_device.audit import Case
+from cascade_device.auditor import Kept
 from cascade_device.engine import Engine
 from cascade_device.levels import Levels, SavedLevels, check_fit
 from cascade_device.link import Link
@@ -225,40 +225,37 @@ class Device:
             labels[guess.index], guess.index, guess.confidence, tuple([(labels[i], p) for i, p in guess.top(TOP)]),
             "local" if confident else "fallback", reason, guess.exit, elapsed, bundle.id, 0, False, elapsed,
         )  # fmt: skip
-        # A frame with a threshold of its own says nothing about the configured one.
-        auditable = sample if threshold is None and plan.drift else None
+        kept = None
+        if link and plan.drift and threshold is None:  # a frame's own threshold says nothing about the configured one
+            kept = Kept(tensor, guess) if engine.one_stage and tensor is not None else Kept(sample, None)
         if link is None or tensor is None or reason != "pending":
-            self._finish(plan, result, auditable)
+            self._finish(plan, result, kept)
             return result
         pending = Pending(result)
         self._under_way.add(pending)
         offload = Offload(engine, tensor.copy(), plan.policy.attempts, thresholds[engine.exits :], now, now + timeout)
-        auditable = None if auditable is None else auditable.copy()  # a camera may reuse its buffer
-        link.offloader.start(offload, partial(self._conclude, plan, pending, offload, auditable))
+        link.offloader.start(offload, partial(self._conclude, plan, pending, offload, kept and kept.copy()))
         return pending
 
-    def _conclude(self, plan: Plan, pending: Pending, offload: Offload, sample: Array | None) -> None:
+    def _conclude(self, plan: Plan, pending: Pending, offload: Offload, kept: Kept | None) -> None:
         result = offload.applied_to(pending.local)
         try:
-            self._finish(plan, result, sample, offload)
+            self._finish(plan, result, kept, offload)
         finally:
             pending.set_result(result)
             self._under_way.discard(pending)
 
-    def _finish(self, plan: Plan, result: Result, sample: Array | None, offload: Offload | None = None) -> None:
+    def _finish(self, plan: Plan, result: Result, kept: Kept | None, offload: Offload | None = None) -> None:
         self._tally.add(result)
         if link := self._link:
+            if kept and self._steering.observe(plan, result.reason, offload.request_bytes if offload else 0):
+                link.auditor.offer(plan, kept, Case(result.index, offload.questions() if offload else {}))
             link.reporter.add(result)
-            if sample is not None and self._steering.observe(
-                plan, result.reason, offload.request_bytes if offload else 0
-            ):
-                link.auditor.offer(plan, sample, Case(result.index, offload.questions() if offload else {}))
 
 
 def _default_id(settings: BrokerSettings | None) -> str:
-    return (settings and settings.addresses[0].username) or re.sub(r"[^\w.-]", "-", socket.gethostname(), flags=re.A)[
-        :64
-    ]
+    user = settings.addresses[0].username if settings else None
+    return user or re.sub(r"[^\w.-]", "-", socket.gethostname(), flags=re.ASCII)[:64]
 
 
 def _name(frame: Source, tag: str | None) -> str | None:

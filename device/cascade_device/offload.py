@@ -4,8 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 from cascade_broker.config import Config
 from cascade_broker.messages import Answer, request_size
@@ -42,20 +41,18 @@ class Offload:
 
     def applied_to(self, local: Result) -> Result:
         """The frame's final result, given the device's own."""
-        changes: dict[str, Any] = {}
+        index, confidence, top, exit_ = local.index, local.confidence, local.top, local.exit
+        labels = self.engine.bundle.labels
         if self.replies:
-            reply, labels = self.replies[-1], self.engine.bundle.labels
-            (index, confidence), top = reply.top[0], tuple((labels[index], share) for index, share in reply.top)
-            changes = {"label": labels[index], "index": index, "confidence": confidence, "top": top, "exit": reply.exit}
-        return replace(
-            local,
-            source="fallback" if self.reason else "remote",
-            reason=self.reason,
-            sent_bytes=self.sent_bytes,
-            latency_ms=local.latency_ms + (time.monotonic() - self.started) * 1000,
-            local_ms=local.local_ms + self.coding_seconds * 1000,
-            **changes,
-        )
+            reply = self.replies[-1]
+            (index, confidence), exit_ = reply.top[0], reply.exit
+            top = tuple([(labels[number], share) for number, share in reply.top])
+        return Result(
+            local.device, local.boot, local.seq, local.time, local.input, labels[index], index, confidence, top,
+            "fallback" if self.reason else "remote", self.reason, exit_,
+            local.latency_ms + (time.monotonic() - self.started) * 1000, local.bundle, self.sent_bytes, False,
+            local.local_ms + self.coding_seconds * 1000,
+        )  # fmt: skip
 
     def questions(self) -> dict[Question, Answer]:
         """Each reply, by what was asked."""

@@ -6,6 +6,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from threading import Event, Lock, Thread
 
 from cascade_broker import reports
@@ -48,7 +50,8 @@ class Reporter:
         self._outbox = Outbox(self._deliver, spool, budget)
         self._schedule = StatusSchedule()
         self._results: deque[Result] = deque()
-        self._wake, self._stop, self._counting = Event(), Event(), Lock()
+        self._stop, self._counting = Event(), Lock()
+        self._wake = SimpleQueue[None]()  # every frame signals it, and an Event would cost several times as much
         self._thread = Thread(target=self._run, name="cascade-reporter", daemon=True)
         self._saved: SavedLevels | None = steering.saved
         self._retry_at = math.inf
@@ -69,8 +72,8 @@ class Reporter:
             time.sleep(0.001)
 
     def wake(self) -> None:
-        if not self._wake.is_set():
-            self._wake.set()
+        if self._wake.empty():
+            self._wake.put(None)
 
     def count_bytes(self) -> None:
         """Bring the budget up to date. Any thread may call this."""
@@ -81,7 +84,7 @@ class Reporter:
     def close(self) -> None:
         """Publish what is waiting if the broker takes it soon, say goodbye, and save the rest."""
         self._stop.set()
-        self._wake.set()
+        self.wake()
         self._thread.join()
         deadline = time.monotonic() + FAREWELL
         while time.monotonic() < deadline:
@@ -100,9 +103,12 @@ class Reporter:
         self._meter(time.monotonic(), closing=True)
 
     def _run(self) -> None:
-        while not self._stop.wait(ROUND):
-            self._wake.wait(ROUND if self._outbox.hurried or self._schedule.settling else IDLE_ROUND)
-            self._wake.clear()
+        while True:
+            with suppress(Empty):
+                self._wake.get(timeout=0 if self._outbox.hurried or self._schedule.settling else IDLE_ROUND)
+            # The frame that woke this thread is still on its way back to the caller, and needs the GIL.
+            if self._stop.wait(ROUND):
+                return
             try:
                 now = time.monotonic()
                 self._meter(now)

@@ -14,6 +14,7 @@ from cascade_core.runner import Guess
 from cascade_device.audit import Case, examine
 from cascade_device.policy import Policy
 from tests.support.brokers import until
+from tests.support.bundles import toy_bundle
 from tests.support.devices import BUNDLE, CONFIDENCES, IMAGES, SURE, full_answer
 
 AUDIT_ALL = {"audit_share": 1}
@@ -49,8 +50,9 @@ def test_a_threshold_set_by_hand_only_raises_the_alarm(site):
     assert (device.status().drift_alarm, device.status().thresholds) == (True, (0.7,))
 
 
-def test_right_answers_raise_nothing(site):
-    device = site.served_device(config=AUDIT_ALL)
+@pytest.mark.parametrize("exits", [1, 3])
+def test_right_answers_raise_nothing(site, exits):
+    device = site.served_device(bundle=toy_bundle(device_exits=exits), config=AUDIT_ALL)
     feed_until(device, [SURE], lambda status: status.audit and status.audit.samples >= 30)
     status = device.status()
     assert (status.drift_alarm, status.audit.estimate, status.counters.offload_bytes) == (False, 0, 0)
