@@ -59,8 +59,8 @@ class Runner:
         self._stages = [(Model(bundle.parts[s.model], threads, delegate), s.reads, s.writes) for s in stages]
         self._first_exit = bundle.exits_before(tier)
         self._last_exit = bundle.early_exits
-        self._receives = manifest.cuts[tier - 1].sends if tier else "sample"
-        self._sends = manifest.cuts[tier].sends if tier < len(manifest.cuts) else "scores"
+        self._receives: str = manifest.cuts[tier - 1].sends if tier else "sample"
+        self._sends: str = manifest.cuts[tier].sends if tier < len(manifest.cuts) else "scores"
         self._codecs = [Codec(cut, bundle.parts) for cut in manifest.cuts]
         self._tier = tier
 

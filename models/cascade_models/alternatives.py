@@ -50,7 +50,7 @@ def upload(
 
     # Nearly all errors are on the closest calls. Screening by those can only let a ladder go further than a walk over
     # all samples would, and the level that is reported has passed on all of them.
-    screened = []
+    screened: list[int] = []
     for ladder in ladders:
         numbers = range(levels.index(ladder[0]), levels.index(ladder[-1]) + 1)
         screened += numbers[: bisect(numbers, False, key=fails)]

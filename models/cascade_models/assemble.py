@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Literal
 
 from cascade_core.bundle import Bundle
 from cascade_core.manifest import FORMAT, Cut, Manifest, Name, Stage
@@ -47,7 +48,7 @@ def assemble(layout: Layout) -> Bundle:
             parts[name] = flatbuffer.write(*ends)
             stages.append(Stage(name, tuple(reads), tuple(writes), macs_between(*ends)))
         if crossing:
-            sends = "sample" if sent is sample else "activation"
+            sends: Literal["sample", "activation"] = "sample" if sent is sample else "activation"
             levels, finest = crossing.levels, len(crossing.levels) - 1
             cuts.append(Cut(len(stages), sends, tensor_spec(sent), levels, finest, crossing.transform))
             start = {sends: sent}

@@ -124,5 +124,5 @@ def _unsure_share(features: Array, prior: Array | None, logits: Array, allowed: 
 
 def _near_top(logits: Array) -> Array:
     """Classes far from the best one are all equally wrong."""
-    clipped: Array = np.maximum(logits - logits.max(axis=1, keepdims=True), -12.0)
-    return clipped - clipped.mean(axis=1, keepdims=True)
+    clipped = np.maximum(logits - logits.max(axis=1, keepdims=True), -12.0)
+    return np.asarray(clipped - clipped.mean(axis=1, keepdims=True))

@@ -1,6 +1,6 @@
 """Deals samples into three parts, so that what is fitted on one and chosen on another is certified on the third."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
@@ -24,7 +24,7 @@ class Parts:
     fit: Samples
     tune: Samples
     certify: Samples
-    duplicates: int = 0
+    duplicates: int = field(default=0, kw_only=True)
 
     def __str__(self) -> str:
         left_out = f"; {self.duplicates:,} near-duplicates left out" * bool(self.duplicates)
@@ -43,7 +43,7 @@ def split(samples: Samples, budget: float) -> Parts:
     certifying = int(np.clip(_ALLOWED_ERRORS / max(budget, 1e-9), count / 4, count * MOST_CERTIFYING))
     tuning = int(np.clip(count * 0.11, 2, 3000))
     certify, tune, fit = (samples.take(rng.permutation(p)) for p in np.split(dealt, [certifying, certifying + tuning]))
-    return Parts(fit, tune, certify, len(samples) - count)
+    return Parts(fit, tune, certify, duplicates=len(samples) - count)
 
 
 def distinct(samples: Samples) -> Array:

@@ -22,7 +22,7 @@ _KEPT_BYTES = 300_000_000  # of tensors at the cut; the others are computed agai
 def request_bytes(payload: Array, bundle: Bundle) -> Array:
     """Add the request's header, which holds the thresholds of the early exits beyond the device."""
     later = bundle.early_exits - bundle.exits_before(1)
-    return payload + 16 + (1 + 4 * later if later > 0 else 0)
+    return np.asarray(payload + 16 + (1 + 4 * later if later > 0 else 0))
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Trial:
 def first_confident(confidence: Array, thresholds: Sequence[float]) -> tuple[Array, Array]:
     """Return, for each row, the first exit that answers (or the last), and whether one did."""
     met = answers(confidence, np.array(thresholds))
-    answered = met.any(axis=1)
+    answered = np.asarray(met.any(axis=1))
     return np.where(answered, met.argmax(axis=1), met.shape[1] - 1), answered
 
 

@@ -188,7 +188,7 @@ def _report(
 
     wants_paper = options.method == "best" and built.bundle.tiers > 1
     paper = build_as_paper(network, parts, options, built.trial.full) if wants_paper else None
-    comparison = compare(network, built.trial, built.bundle.default_point, options, paper and paper.trial)
+    comparison = compare(network, built.trial, built.bundle.default_point, options, paper.trial if paper else None)
     command = _command(args)
     write_atomic(path, render(comparison, args.output.name, command, notes).encode())
     print(comparison.verdict(command), tables.as_text(tables.alternatives(comparison)), sep="\n\n")

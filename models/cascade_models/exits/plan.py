@@ -62,7 +62,7 @@ class Exit:
 def trained_head(network: Network, site: Site, classes: int, macs: float, size: float) -> Plan | None:
     """The largest head of at most `macs` multiply-adds and `size` bytes."""
     found = design.largest(site.grid, classes, macs, size / _weight_size(site), pools_globally(network))
-    return found and Plan(site, site, found)
+    return Plan(site, site, found) if found else None
 
 
 def reduced_copy(network: Network, site: Site, labels: tuple[str, ...], macs: float, size: float) -> Plan | None:

@@ -62,7 +62,7 @@ class Head:
         for layer in design.convolutions:
             kernel, bias = weights.pop(0)
             x = layers.conv(x, kernel, bias, layer.stride, layer.depthwise)
-        x = layers.pool(x, *x.shape[1:3]) if design.averages else x
+        x = layers.pool(x, x.shape[1], x.shape[2]) if design.averages else x
         x = layers.reshape(x, (1, x.size))
         x = layers.dense(x, *weights.pop(0), relu=True) if design.hidden else x
         return layers.dense(x, *weights.pop()), x

@@ -96,7 +96,7 @@ def compare(
         row("The cascade", trial, options, point),
         row("All on the device", Trial(all_local(network), trial.samples, trial.full), options),
         row(name, sent, options, works_offline=False),
-        paper and row("The paper's method", paper, options),
+        row("The paper's method", paper, options) if paper else None,
     )
 
 

@@ -40,8 +40,8 @@ def cuts(comparison: Comparison) -> bytes:
     axes.plot(shares, sizes, ".-", color="#9db8d2", linewidth=0.8, label="Possible cuts, uncompressed")
     axes.axhline(comparison.upload.figures.bytes_per_frame, color="C2", label=comparison.upload.name)
     if manifest.cuts:
-        sizes = [manifest.cuts[0].levels[attempt.level].bytes for attempt in comparison.point.attempts]
-        axes.plot([100 * manifest.device_share] * len(sizes), sizes, "*", markersize=9, label="The cascade's requests")
+        sent = [manifest.cuts[0].levels[attempt.level].bytes for attempt in comparison.point.attempts]
+        axes.plot([100 * manifest.device_share] * len(sent), sent, "*", markersize=9, label="The cascade's requests")
     axes.set(xlabel="Multiply-adds on the device (%)", ylabel="Bytes", yscale="log")
     axes.legend(fontsize=8)
     return _svg(figure)

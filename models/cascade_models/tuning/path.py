@@ -107,7 +107,7 @@ def _chain(exits: Exits, beyond: Array | None, weights: Array, weigh: Array) -> 
             thresholds[number], value = _stop_or_go(
                 confidence[:, number], stops[number], value, weights * (reaches + 0.01), weigh
             )
-    return tuple(thresholds.tolist()), value, ~answers(confidence, thresholds).any(axis=1)
+    return tuple(thresholds.tolist()), value, answers(confidence, thresholds).sum(axis=1) == 0
 
 
 def _attempts(
