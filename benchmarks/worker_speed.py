@@ -119,7 +119,11 @@ def main() -> None:
         worker = rig.worker(args.bundle, "--threads", 1)
         requests = record_requests(rig, bundle, samples)
         offload = overhead(rig, bundle, samples[::8], args.rounds)
-        served = throughput(rig, bundle, worker.pid, requests * 2, args.rounds)
+        with Rig() as other:  # before anything is held to a core
+            other.worker(args.bundle)
+            uplink = uplink_to(other, bundle)
+            all_cores = median(2 * len(requests) / saturate(uplink, requests * 2) for _ in range(args.rounds))
+        served = throughput(rig, bundle, worker.pid, requests * 2, args.rounds) | {"on_all_cores_per_s": all_cores}
     batches = {"uncut_ms_by_batch": batching(args.model.read_bytes())} if args.model else {}
     save(f"worker_speed_{args.bundle.stem}", {"bundle": bundle.id, "offload": offload, "throughput": served, **batches})
 

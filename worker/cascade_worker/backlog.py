@@ -50,8 +50,8 @@ class Backlog:
         return max(0, ahead) * self._mean_seconds / self._threads
 
     def seconds(self) -> float:
-        """How long the jobs that devices are waiting for will keep the threads busy."""
-        return self._count * self._mean_seconds / self._threads
+        """How long the jobs that no thread is free for will take, background ones aside."""
+        return max(0, self._count + self.running - self._threads) * self._mean_seconds / self._threads
 
     def offer(self, job: Job, estimated_at: float) -> list[Job]:
         """Take a job whose `seconds` date from `estimated_at`. Returns those that are turned away: it, or others."""
