@@ -7,7 +7,8 @@ import pytest
 
 from cascade_broker.connection import Connection, Will
 from cascade_broker.local import LocalBroker, free_port
-from cascade_broker.settings import BrokerSettings
+from cascade_broker.settings import Address, BrokerSettings
+from cascade_broker.wire import Traffic, Wire
 from cascade_cli.link import LinkProxy
 from cascade_core.errors import CascadeError
 from tests.support.brokers import Inbox, until
@@ -52,19 +53,22 @@ def test_a_client_fails_over_to_another_address(broker, connect):
         assert spare.bytes_up
 
 
-def test_a_black_hole_bounds_the_queue_and_nothing_stale_follows(broker, connect):
-    inbox = Inbox(connect(broker), "t")
+def test_a_black_hole_bounds_the_queue(broker, connect):
     with LinkProxy(broker.port) as link:
         client = connect(link)
         link.black_hole = True
-        expires = time.monotonic() + 0.3
-        taken = sum(client.publish("t", bytes(10_000), expires=expires) for _ in range(4000))
-        assert taken < 1000
-        until(lambda: time.monotonic() > expires)
-        link.black_hole = False
-        until(lambda: client.publish("t", b"fresh"))
-        until(lambda: b"fresh" in inbox.payloads)
-        assert len(inbox.payloads) < taken - 20, "what the kernel had not taken should have been dropped"
+        assert sum(client.publish("t", bytes(10_000)) for _ in range(4000)) < 1000
+
+
+def test_what_expires_in_the_queue_is_never_sent():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        wire = Wire(Address("127.0.0.1", server.getsockname()[1]), None, Traffic(), 100)
+        with server.accept()[0] as peer:
+            wire.queue(b"stale", expires=time.monotonic() - 1)
+            wire.queue(b"fresh")
+            wire.flush()
+            assert (peer.recv(100), wire.backlog) == (b"fresh", 0)
+        wire.abort()
 
 
 def test_a_check_notices_a_silent_link_long_before_keepalive(broker, connect):
@@ -91,6 +95,7 @@ def test_oversized_messages_are_neither_sent_nor_held(broker, connect):
     client = connect(broker)
     inbox = Inbox(client, "t")
     assert not client.publish("t", bytes(2 << 20))
+    client.publish("t", b"expired", expires=0)
     sender = connect(BrokerSettings.parse(broker.url, max_message_bytes=16 << 20))
     assert sender.deliver("t", bytes(8 << 20)).result(20)
     sender.publish("t", b"next")
