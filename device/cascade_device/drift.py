@@ -59,9 +59,10 @@ class Evidence:
 class Drift:
     """Watches one policy, whose disagreement should be within `budget` at `bytes_per_frame`."""
 
-    def __init__(self, budget: float, bytes_per_frame: float, audit_bytes: float, rng: random.Random) -> None:
-        """`audit_bytes` is a first guess at what an audit costs."""
-        self._budget, self._calibrated, self._cost, self._random = budget, bytes_per_frame, audit_bytes, rng.random
+    def __init__(self, budget: float, bytes_per_frame: float, offload_bytes: float, rng: random.Random) -> None:
+        """An audit is charged at least `offload_bytes`: however small it is, it takes a worker as long as any other."""
+        self._budget, self._calibrated, self._cost, self._random = budget, bytes_per_frame, offload_bytes, rng.random
+        self._least_charge = offload_bytes
         self._calibrated_test, self._served_test = Evidence(budget), Evidence(budget)
         self._recovery = 0.0  # log-likelihood that the calibrated policy is within its budget again
         self._findings: deque[Finding] = deque(maxlen=round(min(10 / budget, 5000)))
@@ -103,12 +104,13 @@ class Drift:
     def record(self, finding: Finding | None, spent: int, *, capped: bool) -> None:
         """Take an audit's bytes, and its finding if it got one. Only a data cap lifts the limit on tightening."""
         self._bytes += spent
-        self._savings -= spent
+        charge = max(spent, self._least_charge)
+        self._savings -= charge
         if self._own_rate:  # audits that an operator asked for must not crowd out the tightening
             self._tightness = max(0.0, self._tightness - GAIN * spent / max(1.0, self._allowed * self._calibrated))
         if finding is None:
             return
-        self._cost += (max(spent, 1) - self._cost) / min(len(self._findings) + 10, 200)
+        self._cost += (charge - self._cost) / min(len(self._findings) + 10, 200)
         if finding.missed is not None:
             self._misses.append(finding.missed)
         frames, self._frames = self._frames, 0

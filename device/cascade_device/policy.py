@@ -20,6 +20,7 @@ class Policy:
     attempts: tuple[Attempt, ...]
     budget: float  # the disagreement that the audit tests against
     bytes_per_frame: float  # as calibrated; the audit's and the retuning's bytes are measured against it
+    local_share: float  # as calibrated
     by_hand: bool
 
     @classmethod
@@ -28,12 +29,16 @@ class Policy:
         point = bundle.default_point if asked is None else bundle.point_for(asked)
         if config.threshold is None:
             budget = point.max_disagreement and (asked or point.max_disagreement)
-            return cls(point.thresholds, point.attempts, budget, point.bytes_per_frame, by_hand=False)
+            return cls(
+                point.thresholds, point.attempts, budget, point.bytes_per_frame, point.local_share, by_hand=False
+            )
         # An exact point has no budget to hold a threshold to, so the next on the ladder lends its own.
         inexact = (other for other in (point, *bundle.manifest.points) if other.max_disagreement)
         guide = next(inexact, point)
         thresholds = per_exit(config.threshold, bundle.early_exits)
-        return cls(thresholds, point.attempts, guide.max_disagreement, guide.bytes_per_frame, by_hand=True)
+        return cls(
+            thresholds, point.attempts, guide.max_disagreement, guide.bytes_per_frame, guide.local_share, by_hand=True
+        )
 
     def tightened(self, tightness: float, finer: Sequence[int]) -> Self:
         """Halve the doubt that each exit and reply may have, `tightness` times. `finer` are levels to fall to."""

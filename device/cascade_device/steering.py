@@ -14,6 +14,8 @@ from cascade_device.policy import Policy, finer_levels
 
 log = logging.getLogger(__name__)
 
+LEAST_OFFLOADS = 0.03  # a policy that offloads a smaller share is audited as if it were this, or it never would be
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -99,7 +101,9 @@ class Steering:
             drift = old.drift
         else:
             first = bundle.manifest.cuts[0].levels[policy.attempts[0].level]
-            drift = Drift(policy.budget, policy.bytes_per_frame, max(first.bytes, 1), self._rng)
+            offload_bytes = max(policy.bytes_per_frame / max(1 - policy.local_share, LEAST_OFFLOADS), first.bytes, 1)
+            calibrated = max(policy.bytes_per_frame, LEAST_OFFLOADS * offload_bytes)
+            drift = Drift(policy.budget, calibrated, offload_bytes, self._rng)
         self.plan = _tightened(Plan(engine, config, policy, policy, drift))
         self.saved = levels.saved
         self.status = {
