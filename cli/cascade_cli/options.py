@@ -4,16 +4,17 @@ import argparse
 import difflib
 import importlib
 import os
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cascade_broker.settings import DEFAULT_URL, MAX_MESSAGE_BYTES, BrokerSettings
-from cascade_cli import commands
 from cascade_core.errors import InputError
 from cascade_core.files import read_text
+
+COMMANDS_WITH_OPTIONS = ("device", "worker", "dashboard", "doctor", "fleet", "flash")
+"""Those that call `add_option`. They must import no extra until they run, since any of them may read a file's keys."""
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _NOT_FLAGS = ("version", "password")
@@ -138,11 +139,11 @@ def _keys_of(parser: argparse.ArgumentParser) -> set[str]:
 def _refuse_unknown(keys: set[str], path: Path) -> None:
     """One file serves several commands, so a key is only wrong if none of them knows it."""
     known = set(_NOT_FLAGS)
-    for module in pkgutil.iter_modules(commands.__path__):
+    for command in COMMANDS_WITH_OPTIONS:
         if keys <= known:
             return
         parser = argparse.ArgumentParser()
-        importlib.import_module(f"{commands.__name__}.{module.name}").add_arguments(parser)
+        importlib.import_module(f"cascade_cli.commands.{command}").add_arguments(parser)
         known |= _keys_of(parser)
     for key in sorted(keys - known):
         close = difflib.get_close_matches(key, known, 1)

@@ -1,4 +1,7 @@
 import argparse
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +54,15 @@ def test_a_bad_file_names_the_cause_and_no_secret(parse, text, complaint):
     with pytest.raises(InputError, match=complaint) as caught:
         parse(text)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_misspelt_key_is_explained_on_a_base_install(tmp_path):
+    commands = Path(worker.__file__).parent.glob("*.py")
+    assert {path.stem for path in commands if "add_option" in path.read_text()} == set(options.COMMANDS_WITH_OPTIONS)
+    (tmp_path / "a.yaml").write_text("sorce: x\n")
+    code = "import sys; from cascade_cli.main import *; sys.modules.update(dict.fromkeys(EXTRAS)); main()"
+    command = [sys.executable, "-c", code, "worker", "--config", tmp_path / "a.yaml"]
+    assert "did you mean source?" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 def test_the_upstream_broker_gets_none_of_the_first_brokers_login(tmp_path, monkeypatch):
