@@ -25,7 +25,7 @@ def main() -> None:
         np.savez(source, x=toy_images(1000))
         worker, listener = rig.worker(bundle), rig.connect()
         listener.subscribe(listener.topics.result("cam"), count)
-        device = rig.device(bundle, "--source", source, "--loop", "--quiet", "--id", "cam")
+        device = rig.device(bundle, "--source", source, "--loop", "--fps", 100_000, "--quiet", "--id", "cam")
         memory: dict[str, list[float]] = {"device": [], "worker": []}
         marks = [frames // 100, *range(frames // 10, frames + 1, frames // 10)]
         for mark in marks:
