@@ -61,12 +61,14 @@ def config(rig: Rig, bundle: Path, photos: Path) -> dict[str, Any]:
 def outages(rig: Rig, worker: Command, bundle: Path, photos: Path) -> dict[str, Any]:
     device = rig.device(bundle, "--source", photos, "--loop", "--fps", 30, "--threshold", 1)
     until_next(device, "remote")
+    time.sleep(1)
     worker.kill()
     time.sleep(3)
     started = time.monotonic()
     rig.worker(bundle)
     until_next(device, "remote")
     after_worker = time.monotonic() - started
+    time.sleep(1)
     rig.broker.stop()
     time.sleep(8)  # long enough for the waits between tries to reach their longest
     rig.broker.start()

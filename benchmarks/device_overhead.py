@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
 
 from benchmarks.harness import Rig, save, wait_until
 from cascade_core.bundle import Bundle
@@ -20,15 +19,16 @@ from cascade_device import Device
 from tests.support.bundles import toy_bundle
 
 
-def bare(bundle: Bundle) -> Callable[[Array], object]:
-    steps = []
-    for number in bundle.stages_of(0):
-        stage = bundle.manifest.stages[number]
-        interpreter = Interpreter(model_content=bundle.parts[stage.model], num_threads=1)
-        interpreter.allocate_tensors()
-        inputs = [(name, d["index"]) for name, d in zip(stage.reads, interpreter.get_input_details(), strict=True)]
-        outputs = [(name, d["index"]) for name, d in zip(stage.writes, interpreter.get_output_details(), strict=True)]
-        steps.append((interpreter, inputs, outputs))
+def bare(device: Device) -> Callable[[Array], object]:
+    """It uses the device's own interpreters: two copies of a model differ by more than what is measured here."""
+    steps = [
+        (
+            model._interpreter,
+            list(zip(reads, model._inputs, strict=True)),
+            list(zip(writes, model._outputs, strict=True)),
+        )
+        for model, reads, writes in device._steering.plan.engine._runner._stages
+    ]
 
     def run(sample: Array) -> object:
         live = {"sample": sample}
@@ -53,7 +53,7 @@ def measure(bundle: Bundle, url: str | None, frames: int, pause: float) -> dict[
             wait_until(lambda: device.status().online)
         result = device.classify(sample)
         assert (result.source, result.exit) == ("local", exits - 1)
-        calls: list[Callable[[Array], object]] = [bare(bundle), device.classify]
+        calls: list[Callable[[Array], object]] = [bare(device), device.classify]
         times: list[list[float]] = [[], []]
         cpu, own_cpu = time.process_time(), time.thread_time()
         for _ in range(frames):
@@ -87,7 +87,7 @@ def main() -> None:
                 "target_us": 40 + 10 * stages,
                 "no_broker": measure(bundle, None, frames, 0),
                 "publishing": measure(bundle, rig.url, frames, 0),
-                "publishing_at_50_fps": measure(bundle, rig.url, args.frames, 0.01),
+                "publishing_after_idle": measure(bundle, rig.url, args.frames // 3, 0.04),
             }
     save("device_overhead", results)
 

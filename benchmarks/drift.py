@@ -6,7 +6,6 @@ Each photo goes through the bundle once. Streams are resampled from those answer
 import argparse
 import itertools
 import logging
-import pickle
 import random
 import statistics
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,7 @@ from cascade_broker.config import Config
 from cascade_broker.messages import Answer
 from cascade_core.bundle import Bundle
 from cascade_core.samples import list_images
-from cascade_device.audit import Case, examine, reference_levels
+from cascade_device.audit import Case, examine
 from cascade_device.engine import Engine
 from cascade_device.levels import Levels, SavedLevels
 from cascade_device.offload import Question
@@ -78,7 +77,8 @@ class Run:
                     return photo.reply(question)
 
                 alarm = self.drift.alarm
-                finding = examine(plan.engine.bundle, plan.calibrated, case, photo.guesses, ask)
+                thorough = steering.wants_thorough(plan)
+                finding = examine(plan.engine.bundle, plan.calibrated, case, photo.guesses, ask, thorough=thorough)
                 steering.record(plan, finding, photo.cost(asked))
                 stretch.audit_bytes += photo.cost(asked)
                 stretch.alarms += [number + 1] * (alarm != self.drift.alarm)
@@ -101,6 +101,19 @@ def diluted(clean: Stream, shifted: Stream, policy: Policy) -> Stream:
     low, high = expected(clean, policy)[0], expected(shifted, policy)[0]
     share = (TARGET - low) / (high - low)
     return clean[0] + shifted[0], [w * (1 - share) for w in clean[1]] + [w * share for w in shifted[1]]
+
+
+def enriched(stream: Stream, policy: Policy) -> Stream:
+    """The stream with its mistakes made so frequent that its disagreement is the target."""
+    wrong = expected(stream, policy)[0]
+    scale = {True: TARGET / wrong, False: (1 - TARGET) / (1 - wrong)}
+    return stream[0], [w * scale[p.serve(policy)[0].answer != p.truth] for p, w in zip(*stream, strict=True)]
+
+
+def seen_by_audits(stream: Stream, bundle: Bundle, policy: Policy) -> float:
+    """The disagreement that auditing every frame would find, through the lossy codec."""
+    findings = [examine(bundle, policy, photo.serve(policy)[0], photo.guesses, photo.reply) for photo in stream[0]]
+    return float(np.average([bool(finding and finding.served_wrong) for finding in findings], weights=stream[1]))
 
 
 def best_within(stream: Stream, bundle: Bundle, policy: Policy) -> float | None:
@@ -136,10 +149,11 @@ def shifted(engine: Engine, clean: Stream, stream: Stream, runs: int) -> dict[st
     wrong, size = expected(stream, policy)
     results: dict[str, Any] = {
         "fixed": {"disagreement": wrong, "bytes_over_calibrated": size / policy.bytes_per_frame},
+        "seen_by_audits": seen_by_audits(stream, engine.bundle, policy),
         "best_for_twice_the_bytes": best_within(stream, engine.bundle, policy),
     }
     # The cap is far above what is used; it only lifts the limit of twice the bytes.
-    for name, config, count in (("audited", Config(), runs), ("ample_cap", Config.of({"daily_bytes": "1TB"}), 5)):
+    for name, config, count in (("audited", Config(), runs), ("ample_cap", Config.of({"daily_bytes": "1TB"}), 3)):
         detections, recoveries, late, estimates = [], [], [], []
         for seed in range(count):
             run = Run(engine, config, 1000 + seed)
@@ -149,7 +163,7 @@ def shifted(engine: Engine, clean: Stream, stream: Stream, runs: int) -> dict[st
             detections.append(alarms[0] if alarms and not falsely else DETECTING + SETTLING)
             late.append(run.play(stream, MEASURED))
             estimates.append(run.drift.report())
-            if run.drift.alarm and seed < 5:
+            if run.drift.alarm and seed < 3:
                 recoveries.append([*run.play(clean, AFTER).alarms, AFTER][0])
         frames = count * MEASURED
         results[name] = {
@@ -168,26 +182,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("photos", type=Path, help="a folder for each class, of photos that the build never saw")
-    parser.add_argument("--runs", type=int, default=40, help="for each shift; unshifted streams get five times as many")
-    parser.add_argument("--cache", type=Path, help="a file that keeps the photos' answers between runs")
+    parser.add_argument("--runs", type=int, default=20, help="for each shift; unshifted streams get five times as many")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     bundle = Bundle.open(args.bundle)
     engine, policy = Engine(bundle, 1, None), Policy.of(bundle, Config())
-    if args.cache and args.cache.exists():
-        sets = pickle.loads(args.cache.read_bytes())[bundle.id]
-    else:
-        paths, levels = list_images(args.photos), reference_levels(bundle, policy)
-        sets = [study(bundle, paths, levels, shift) for shift in (np.asarray, darken, blur)]
-        if args.cache:
-            args.cache.write_bytes(pickle.dumps({bundle.id: sets}))
-    clean, dark, blurred = map(evenly, sets)
+    clean, dark, blurred = map(evenly, study(bundle, list_images(args.photos), (np.asarray, darken, blur)))
     classes = [evenly(list(photos)) for _, photos in itertools.groupby(clean[0], lambda photo: photo.folder)]
     hardest = max(classes, key=lambda stream: expected(stream, policy)[0])
     shifts = {"darken": dark, "blur": blurred, f"only {hardest[0][0].folder}": hardest}
     for name, stream in list(shifts.items()):
         if expected(stream, policy)[0] > TARGET:
             shifts[f"{name}, diluted to 5%"] = diluted(clean, stream, policy)
+        elif expected(stream, policy)[0]:
+            shifts[f"{name}, enriched to 5%"] = enriched(stream, policy)
     results = {
         "photos": len(clean[0]),
         "budget": policy.budget,

@@ -1,7 +1,6 @@
 """What the device and a worker say about each photo, computed once, so that long streams can be resampled."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from PIL import Image, ImageFilter
 from cascade_broker.messages import TOP, Answer, request_size
 from cascade_core.bundle import Bundle
 from cascade_core.interpreter import Array
-from cascade_core.runner import Guess, Runner
+from cascade_core.runner import Runner
 from cascade_core.samples import prepare
 from cascade_device.audit import Case, answer_of
 from cascade_device.offload import Question
@@ -18,22 +17,22 @@ from cascade_device.policy import Policy
 
 
 def darken(pixels: Array) -> Array:
-    return np.rint(pixels * 0.06).astype(np.uint8)
+    return np.rint(pixels * 0.1).astype(np.uint8)
 
 
 def blur(pixels: Array) -> Array:
-    return np.asarray(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(3)))
+    blurred = Image.fromarray(pixels.squeeze()).filter(ImageFilter.GaussianBlur(max(1, len(pixels) / 56)))
+    return np.asarray(blurred).reshape(pixels.shape)
 
 
-@dataclass(eq=False)
 class Photo:
-    folder: str
-    guesses: list[Guess]
-    replies: dict[int, tuple[Answer, int]]  # by codec level, with the request's bytes
-    truth: int = field(init=False)  # the full model's class
+    """It runs through the bundle's own stages, and through the codec at each level when that is first asked for."""
 
-    def __post_init__(self) -> None:
-        self.truth = self.replies[0][0].top[0][0]
+    def __init__(self, folder: str, sample: Array, device: Runner, worker: Runner) -> None:
+        self.folder, self._device, self._worker = folder, device, worker
+        self.guesses, self._tensor = device.trace(sample)
+        self.truth = worker.trace(self._tensor)[0][-1].index  # the full model's class
+        self._replies: dict[int, tuple[Answer, int]] = {}
 
     def serve(self, policy: Policy) -> tuple[Case, int]:
         """The cascade's answer, and the bytes of its requests."""
@@ -43,23 +42,22 @@ class Photo:
         return Case(answer, asked), self.cost(list(asked))
 
     def reply(self, question: Question) -> Answer:
-        return self.replies[question[0]][0]
+        return self._at(question[0])[0]
 
     def cost(self, questions: Sequence[Question]) -> int:
-        return sum(self.replies[level][1] for level, _ in questions)
+        return sum(self._at(level)[1] for level, _ in questions)
+
+    def _at(self, level: int) -> tuple[Answer, int]:
+        if level not in self._replies:
+            payload = self._device.encode(self._tensor, level)
+            last = self._worker.trace(self._worker.decode(payload, level))[0][-1]
+            self._replies[level] = Answer(0, 0, 0, last.exit, True, tuple(last.top(TOP))), request_size(len(payload))
+        return self._replies[level]
 
 
-def study(bundle: Bundle, paths: Sequence[Path], levels: Sequence[int], shift: Callable[[Array], Array]) -> list[Photo]:
-    """Run each photo through the bundle's own stages and codec, at each of the levels."""
+def study(bundle: Bundle, paths: Sequence[Path], shifts: Sequence[Callable[[Array], Array]]) -> list[list[Photo]]:
+    """The photos under each of the shifts."""
     if bundle.tiers != 2 or bundle.exits_before(1) != bundle.early_exits:
         raise SystemExit("this benchmark takes a bundle with one cut and no early exit behind it")
-    device, worker, photos = Runner(bundle, 0), Runner(bundle, 1), []
-    for path in paths:
-        guesses, tensor = device.trace(shift(prepare(path, bundle.manifest.input)))
-        replies = {}
-        for level in levels:
-            payload = device.encode(tensor, level)
-            last = worker.trace(worker.decode(payload, level))[0][-1]
-            replies[level] = Answer(0, 0, 0, last.exit, True, tuple(last.top(TOP))), request_size(len(payload))
-        photos.append(Photo(path.parent.name, guesses, replies))
-    return photos
+    runners, spec = (Runner(bundle, 0), Runner(bundle, 1)), bundle.manifest.input
+    return [[Photo(path.parent.name, shift(prepare(path, spec)), *runners) for path in paths] for shift in shifts]
