@@ -17,6 +17,7 @@ from benchmarks.uplink import bundle_for
 from cascade_core.bundle import Bundle
 from cascade_device import Device
 from cascade_models.alternatives import all_local
+from cascade_models.dataset import Samples
 from cascade_models.loading import ModelFiles, load_little
 from cascade_models.options import PAPER_LINKS
 from cascade_models.timing import Prices, measure
@@ -24,6 +25,7 @@ from cascade_models.trial import Outcomes, Trial
 
 SLOWDOWN = 10
 BUILT_FOR = "10Mbit,50ms"
+SAMPLED = {"jpeg": 150, "cascade": 700}  # photos that are grouped, where `uplink` has run all of them
 TIMED_FRAMES = 14  # on each link, shared out among the groups that use it
 
 
@@ -37,18 +39,23 @@ def bundles(task: Loaded, little: ModelFiles) -> dict[str, Path]:
     return paths | {name: bundle_for(name, task) for name in ("cascade", "jpeg")}
 
 
+def drawn(count: int, total: int) -> np.ndarray:
+    return np.linspace(0, total - 1, count).astype(int)
+
+
 def outcomes(name: str, path: Path, task: Loaded, part: str) -> Outcomes:
     cache = path.with_suffix(f".{part}.pickle")
     if not cache.exists():
         bundle, samples, full = Bundle.open(path), task.samples(part), task.full(part)
-        if name == "jpeg":  # every frame takes the same way, and `uplink` has its disagreement
-            samples, full = samples.head(200), full[:200]
+        if count := SAMPLED.get(name):
+            rows = drawn(count, len(samples))
+            samples, full = samples.take(rows), full[rows]
         trial = Trial(bundle, samples, None if name == "little_alone" else full)
         cache.write_bytes(pickle.dumps(trial.outcomes(bundle.default_point)))
     return pickle.loads(cache.read_bytes())
 
 
-def time_links(path: Path, task: Loaded, ways: Outcomes) -> list[float]:
+def time_links(path: Path, photos: Samples, ways: Outcomes) -> list[float]:
     attempts = np.zeros(len(ways.exit), int)
     for request in ways.requests:
         attempts[request.samples] += 1
@@ -66,7 +73,7 @@ def time_links(path: Path, task: Loaded, ways: Outcomes) -> list[float]:
         def mean_ms(rows: np.ndarray, count: int) -> float:
             by_size = rows[np.argsort(ways.bytes[rows], kind="stable")]
             chosen = by_size[((np.arange(count) + 0.5) / count * len(rows)).astype(int)]
-            results = [device.classify(task.test[row], timeout=30) for row in chosen]
+            results = [device.classify(photos[row], timeout=30) for row in chosen]
             if any(result.source == "fallback" for result in results):
                 raise RuntimeError("a frame fell back")
             return float(np.mean([result.latency_ms + (SLOWDOWN - 1) * result.local_ms for result in results]))
@@ -100,9 +107,9 @@ def main() -> None:
             1000 * Prices.of_latency(link, SLOWDOWN).of_frames(timing, ways[name, "certify"]).mean()
             for link in PAPER_LINKS
         ]
-        measured = time_links(path, task, tested)
+        measured = time_links(path, task.test.take(drawn(len(tested.exit), len(task.test))), tested)
         rows[name] = {
-            "disagreement": np.mean(tested.index != truth) if name != "jpeg" else None,
+            "disagreement": np.mean(tested.index != truth) if name not in SAMPLED else None,
             "local_share": tested.local.mean(),
             "mean_ms": measured,
             "predicted_ms": predicted,

@@ -56,7 +56,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
-def _run(words: Sequence[str]) -> int:
+def parse(words: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="cascade", description="Early exits on the device, the rest of the network over MQTT.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     parsers = {name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()}
@@ -64,8 +64,7 @@ def _run(words: Sequence[str]) -> int:
         module = importlib.import_module(f"cascade_cli.commands.{words[0]}")
         module.add_arguments(parsers[words[0]])
         parser.set_defaults(run=module.run)
-    args = parser.parse_args(words)
-    return args.run(args) or 0
+    return parser.parse_args(words)
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -76,7 +75,8 @@ def main(words: Sequence[str] | None = None) -> int:
     for package in ("core", "broker", "device", "worker", "models", "fleet", "cli"):
         logging.getLogger(f"cascade_{package}").setLevel(logging.INFO)
     try:
-        return _run(sys.argv[1:] if words is None else words)
+        args = parse(sys.argv[1:] if words is None else words)
+        return args.run(args) or 0
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -40,12 +40,17 @@ class Found:
     path: list[OperatingPoint]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Judge:
     samples: Samples
     options: Options
     prices: Prices
     risk: float  # the disagreement that the certificate is likely to allow
+    latest: Trial | None = None
+
+    def trial(self, bundle: Bundle) -> Trial:
+        self.latest = self.latest.varied(bundle) if self.latest else Trial(bundle, self.samples)
+        return self.latest
 
 
 class _Contender:
@@ -57,7 +62,7 @@ class _Contender:
     def evidence(self) -> Evidence:
         judge = self._judge
         log.info("Trying %s", "; ".join(str(exit.plan) for tier in self.layout.exits for exit in tier) or "no exit")
-        found = gather(Trial(self.bundle, judge.samples), measure(self.bundle, judge.samples), judge.prices)
+        found = gather(judge.trial(self.bundle), measure(self.bundle, judge.samples), judge.prices)
         fitting = tuple(r for r in found.remotes if r.bytes.max() * _HEADROOM <= judge.options.message_bytes)
         if found.remotes and not fitting:
             raise InputError("every codec level makes messages over `--max-message`; raise it, or cut elsewhere")

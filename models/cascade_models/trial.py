@@ -107,6 +107,13 @@ class Trial:
         self.full = np.stack(probabilities)
         self.truth: Array = self.full.argmax(axis=1)
 
+    def varied(self, bundle: Bundle) -> "Trial":
+        """Try another bundle of the same model on these samples, keeping all that the two have in common."""
+        other = Trial(bundle, self.samples, self.full)
+        if _beyond_the_device(bundle) == _beyond_the_device(self.bundle):
+            other._replies = self._replies
+        return other
+
     def replies(self, level: int, rows: Array) -> Replies:
         """Return the replies at a level, with at least these rows known. The other rows hold the exact guesses."""
         if level not in self._replies:
@@ -141,6 +148,12 @@ class Trial:
             requests.append(Request(attempt.level, rows, sizes, own + later))
             rows = rows[~answers(guesses["confidence"], attempt.accept)]
         return Outcomes(index, exits, local, offline, sent, requests)
+
+
+def _beyond_the_device(bundle: Bundle) -> object:
+    manifest = bundle.manifest
+    stages = [manifest.parts[stage.model] for stage in manifest.stages[bundle.stages_of(0).stop :]]
+    return stages, [(cut.levels, cut.transform) for cut in manifest.cuts]
 
 
 def first_confident(confidence: Array, thresholds: Sequence[float]) -> tuple[Array, Array]:
