@@ -14,7 +14,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from benchmarks.harness import results_of, save
+from benchmarks.harness import RESULTS, results_of, save
 from cascade_cli.processes import Command
 from cascade_core.bundle import Bundle
 from cascade_core.runner import Runner
@@ -24,6 +24,7 @@ from cascade_fleet.provision.folder import FleetFolder
 from tests.support.cards import new_card
 from tests.support.fleets import new_fleet, serving
 
+SAVED = RESULTS / "installer.json"
 # Every frame goes to the worker, and an emulator gets the time that it needs.
 ASK_ALWAYS = ("--threshold", "1", "--timeout-ms", "30000")
 # cloud-init reads the card as on Raspberry Pi OS, and leaves out the modules that would touch disks or networks.
@@ -139,9 +140,9 @@ def main() -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("photos", type=Path, help="a folder of images that the bundle was not built on")
     parser.add_argument("--roots", type=Path, required=True, help="where the clean roots are made and kept")
-    parser.add_argument("--frames", type=int, default=40)
+    parser.add_argument("--frames", type=int, default=20)
     parser.add_argument("--mirror", default="http://deb.debian.org/debian")
-    parser.add_argument("--only", choices=[case.name for case in CASES], help="run one case, and save nothing")
+    parser.add_argument("--only", choices=[case.name for case in CASES], help="run one case; the others' results stay")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -154,7 +155,6 @@ def main() -> None:
         uncut = uncut_answers(Bundle.open(args.bundle), list_images(frames))
 
         fleet = new_fleet(Path(scratch, "fleet"), "here")
-        results = {}
         with serving(fleet), Command("worker", args.bundle, "--config", fleet.credential("worker")) as worker:
             worker.wait_for("is ready")
             words = ["--config", fleet.credential("here"), "--state-dir", Path(scratch, "state"), *ASK_ALWAYS]
@@ -170,17 +170,18 @@ def main() -> None:
                 )
                 as_service = f"install -d -o cascade /var/lib/cascade; chroot --userspec=cascade: / {command}"
                 there = [json.loads(line) for line in inside(root, as_service, network=True).splitlines()]
-                results[case.name] = facts | {
+                facts |= {
+                    "bundle": args.bundle.name,
+                    "frames": len(uncut),
                     "way": case.way,
                     "doctor": "passed",
                     "answered_by_worker": sum(result["source"] == "remote" for result in there),
                     "same_as_x86_device": sum(a["index"] == b["index"] for a, b in zip(there, here, strict=True)),
                     "same_as_uncut_model": sum(a["index"] == b for a, b in zip(there, uncut, strict=True)),
                 }
-                print(case.name, results[case.name], flush=True)
+                earlier = json.loads(SAVED.read_text())["roots"] if SAVED.exists() else {}
+                save(SAVED.stem, {"roots": earlier | {case.name: facts}})
                 shutil.rmtree(root)
-    if not args.only:
-        save("installer", {"bundle": args.bundle.name, "frames": len(uncut), "roots": results})
 
 
 if __name__ == "__main__":
