@@ -9,6 +9,7 @@ from cascade_core.interpreter import Array
 from cascade_models.framework import tf
 from cascade_models.graph.nodes import Op, Tensor, ops_between
 
+_BATCH_VALUES = 20_000_000  # the tape keeps several copies of every activation in a batch
 _FUSED = {0: tf.identity, 1: tf.nn.relu, 2: lambda x: tf.clip_by_value(x, -1, 1), 3: tf.nn.relu6, 4: tf.tanh}
 
 
@@ -124,7 +125,7 @@ def margin_gradients(tensors: Sequence[Tensor], logits: Tensor, inputs: Array) -
         return tape.gradient(margin, [values[tensor] for tensor in tensors])
 
     tables = [np.empty((len(inputs), *tensor.shape[1:]), np.float32) for tensor in tensors]
-    batch = 8 if tensors[0].size > 10_000 else 64
+    batch = int(np.clip(_BATCH_VALUES // sum(op.outputs[0].size for op in ops), 2, 64))
     for start in range(0, len(inputs), batch):
         x = inputs[start : start + batch]
         rivals = 1 + np.arange(len(x)) % min(2, logits.size - 1)

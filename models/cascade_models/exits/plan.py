@@ -44,7 +44,7 @@ class Plan:
     def __str__(self) -> str:
         is_copy = self.reads.number != self.site.number
         kind = "reduced-copy" if is_copy else "convolutional" if self.design.convolutions else "dense"
-        return f"{kind} exit at site {self.site.number} ({self.macs / 1e6:.3g} M multiply-adds)"
+        return f"{kind} exit at site {self.site.number} ({self.macs:,} multiply-adds)"
 
 
 @dataclass(frozen=True, eq=False)

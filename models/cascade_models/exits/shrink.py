@@ -26,6 +26,9 @@ def shrink(network: Network, site: Site, macs: float) -> tuple[Site, Tensor] | N
     rest = ops_between([site.tensor], [network.logits])
     if len(site.tensor.shape) != 4 or site.channels_first or macs <= 0 or not any(map(_is_global_pool, rest)):
         return None
+    # Half precision is plenty for an exit, and halves what a rollout sends and a device holds.
+    weights = [op.operands[1] for op in rest if op.macs and op.operands[1].data and op.operands[1].dtype == "float32"]
+    halved = {tensor: layers.in_half_precision(tensor) for tensor in weights if not tensor.sparsity}
     height, width, _ = site.grid
     step = max(1, height // 14)
     first = ceil(height * min(_SCALES[1], (macs / (network.macs - site.macs)) ** 0.5) / step) * step
@@ -35,7 +38,7 @@ def shrink(network: Network, site: Site, macs: float) -> tuple[Site, Tensor] | N
         if rows * columns / height**2 * (network.macs - site.macs) > macs:
             continue
         small = layers.resize(site.tensor, rows, max(1, round(width * columns / height)))
-        features, logits = rewire([network.sites[-1].tensor, network.logits], {site.tensor: small})
+        features, logits = rewire([network.sites[-1].tensor, network.logits], {site.tensor: small, **halved})
         if not _infer_shapes(small, logits) or logits.shape != network.logits.shape:
             return None
         if macs_between([small], [logits]) <= macs:

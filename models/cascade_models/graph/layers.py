@@ -16,6 +16,14 @@ def constant(values: ArrayLike, dtype: str = "float32") -> Tensor:
     return Tensor(array.shape, dtype, data=array.tobytes())
 
 
+def in_half_precision(weights: Tensor) -> Tensor:
+    """Store a float32 constant as float16, as TFLite's converter does."""
+    values = np.frombuffer(weights.data or b"", np.float32).reshape(weights.shape).clip(-65504, 65504)
+    output = Tensor(weights.shape)
+    Op("DEQUANTIZE", [constant(values, "float16")], [output], version=3)
+    return output
+
+
 def affine(scale: float, zero_point: int) -> Any:
     return schema.QuantizationParametersT(scale=[scale], zeroPoint=[zero_point])
 
