@@ -57,7 +57,7 @@ def run(path: Path, task: Loaded) -> dict[str, object]:
         "local_share": np.mean([result["source"] == "local" for result in results]),
         "requests_per_frame": meter.requests / len(said),
         "request_bytes_per_frame": meter.bytes / len(said),
-        "request_bytes_per_frame_without_audits": np.mean([result.get("sent_bytes", 0) for result in results]),
+        "payload_bytes_per_frame_without_audits": np.mean([result.get("sent_bytes", 0) for result in results]),
         "wire_bytes_per_frame": (link.bytes_up + link.bytes_down) / len(said),
     }
 

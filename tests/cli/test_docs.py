@@ -24,7 +24,8 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ")
+    lines = re.sub(r" \[-.*\]", "", lines).splitlines()  # optional parts
     found = (shlex.split(line, comments=True) for line in lines if line.startswith("cascade "))
     return [words[1:] for words in found]
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from cascade_broker.messages import request_size
+
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("core", "broker", "device", "worker", "models", "fleet", "cli")
 pytestmark = pytest.mark.timeout(600)
@@ -68,7 +70,8 @@ def test_the_base_install_has_no_tensorflow_and_runs_a_device_and_a_worker(base,
     assert len(results) == 2000 and {result["source"] for result in results} == {"local", "remote"}
     predicted = json.loads(run(cascade, "evaluate", bundle, "--data", frames, "--json", cwd=tmp_path))
     assert predicted["local_share"] == sum(result["source"] == "local" for result in results) / 2000
-    assert predicted["bytes_per_frame"] == sum(result.get("sent_bytes", 0) for result in results) / 2000
+    coded = predicted["bytes_per_frame"] - request_size(0) * predicted["requests_per_frame"]
+    assert coded == pytest.approx(sum(result.get("sent_bytes", 0) for result in results) / 2000)
 
     refused = subprocess.run([cascade, "build", "--help"], capture_output=True, text=True)
     assert refused.returncode == 1 and ".[models]" in refused.stderr

@@ -27,6 +27,7 @@ def test_the_published_schemas_are_valid_and_current(name):
 def test_real_messages_fit_their_schemas(office):
     device = office.served_device(config={"audit_share": 1})
     device.classify(SURE), device.classify(UNSURE), device.classify(UNSURE, timeout=0)
+    until(lambda: len(office.seen("result")) == 3)
     office.retain("config", {"publish": "summary"})
     office.status(lambda status: "publish" in status["config"])
     device.classify(SURE)

@@ -89,7 +89,8 @@ def test_a_bundle_that_fails_on_a_real_frame_is_reverted_and_the_frame_is_answer
             device.classify(b"no image for either bundle")
         assert device.bundle.id == arrays_only.id
         assert device.classify(Image.fromarray(SURE)).bundle == OLD.id
-        assert "reverted" in site.status(lambda status: status["rollout"]["state"] == "failed")["rollout"]["detail"]
+        failed = site.status(lambda status: status.get("rollout", {}).get("state") == "failed")
+        assert "reverted" in failed["rollout"]["detail"]
     device = site.device()
     assert device.bundle.id == OLD.id and progress(device, "failed")
 
