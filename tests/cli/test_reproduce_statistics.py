@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from cascade_cli.reproduce import page
 from cascade_cli.reproduce.intervals import Mean, added_error, mixture
 from cascade_cli.reproduce.traces import Trace
 from cascade_core.manifest import OperatingPoint
@@ -31,3 +34,8 @@ def test_the_chosen_threshold_leaves_a_standard_error_of_room():
     path = [OperatingPoint((threshold,), (), 0.0) for threshold in (0.9, 0.8, 0.6)]
     assert [len(trace.affordable(path, budget)) for budget in (0.011, 0.014, 0.05)] == [1, 2, 3]
     assert not trace.affordable(path[1:], 0.011)
+
+
+def test_the_page_is_generated_from_the_committed_results():
+    root = Path(__file__).parents[2]
+    assert page.render(page.committed(root / "benchmarks/results")) == (root / "docs/paper.md").read_text("utf-8")

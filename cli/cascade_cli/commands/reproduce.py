@@ -32,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the folder for the tables, the network and the best bundle; a stopped run goes on from what is there",
     )
     parser.add_argument("--epochs", type=int, help="mnist and cifar10: train for this many, in place of 40 and 18")
+    parser.add_argument(
+        "--joint", action="store_true", help="mnist and cifar10: add the paper's method after joint training"
+    )
     parser.add_argument("--photos", type=int, help=f"imagenet: the most test photos to use (default: {PHOTOS})")
     parser.add_argument(
         "--no-timing", action="store_true", help="train and build only; run again on an idle machine for the tables"
@@ -61,12 +64,12 @@ def _small(args: argparse.Namespace) -> "SmallExperiment":
 
     task = TASKS[args.experiment]
     recipe = replace(task.recipe, epochs=args.epochs or task.recipe.epochs)
-    return SmallExperiment(replace(task, recipe=recipe), args.data, args.output)
+    return SmallExperiment(replace(task, recipe=recipe), args.data, args.output, args.joint)
 
 
 def _imagenet(args: argparse.Namespace) -> "LinkExperiment":
-    if args.epochs is not None:
-        raise InputError("imagenet uses a pretrained network; leave out --epochs")
+    if args.epochs is not None or args.joint:
+        raise InputError("imagenet uses a pretrained network; leave out --epochs and --joint")
     if args.photos is not None and not MIN_PHOTOS <= args.photos <= MAX_PHOTOS:
         raise InputError(f"--photos is {args.photos}; give {MIN_PHOTOS} to {MAX_PHOTOS:,}")
     if args.data is None:

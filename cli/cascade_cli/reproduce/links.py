@@ -26,6 +26,7 @@ from cascade_device import Device
 log = logging.getLogger(__name__)
 
 _TIMEOUT = 300.0  # seconds: a frame must wait for its reply, however slow the link
+_TRIES = 4  # a machine that was suspended has to connect again
 _HEADLINE_EFFORT = 6  # times as long as on the other links
 _MIN_PHOTOS, _MAX_PHOTOS = 2, 64
 
@@ -59,10 +60,12 @@ class Offloading:
                 yield cls(device, proxy)
 
     def classify(self, photo: Array, thresholds: Thresholds) -> Result:
-        result = self.device.classify(photo, threshold=thresholds, timeout=_TIMEOUT)
-        if result.source == "fallback":
-            raise CascadeError(f"a frame got no answer from the worker ({result.reason}); run the command again")
-        return result
+        for _ in range(_TRIES):
+            result = self.device.classify(photo, threshold=thresholds, timeout=_TIMEOUT)
+            if result.source != "fallback":
+                return result
+            self.device.wait_for_worker(_TIMEOUT)
+        raise CascadeError(f"a frame got no answer from the worker ({result.reason}); run the command again")
 
     def outcomes(self, photos: Array, truths: Array, thresholds: Thresholds) -> list[Array]:
         """Classify every photo, and return the fields of `Outcomes`."""

@@ -31,7 +31,8 @@ def write(experiments: Sequence[Results], path: Path) -> None:
 
 
 def committed(folder: Path) -> list[Results]:
-    return [results.load(folder / f"paper-{name}.json") for name in published.EXITS]
+    paths = (folder / f"paper-{name}.json" for name in published.EXITS)
+    return [results.load(path) for path in paths if path.exists()]
 
 
 if __name__ == "__main__":

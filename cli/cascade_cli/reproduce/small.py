@@ -32,7 +32,7 @@ from cascade_models.recipes.training import Recipe, train
 
 log = logging.getLogger(__name__)
 
-_VIEW_BYTES = 3_600_000_000  # room for the activations of all training images and their variations
+_VIEW_BYTES = 3_600_000_000  # room for the activations of about 100,000 images
 _SWEEP_SAMPLES = 1000  # for the times in the tables; the chosen thresholds are timed on every test sample
 
 
@@ -43,11 +43,12 @@ class Task:
     labels: tuple[str, ...]
     budget: float  # the error that the cascade may add
     disagreement: float  # about what comes with that error; the search compares exits at this level
+    deforms: bool = False  # the exits learn from variations too, as the paper's do on MNIST
     has_rivals: bool = False  # the paths trained from scratch, and Big-little
 
 
 TASKS = {
-    "mnist": Task("mnist", MNIST, tuple("0123456789"), 0.0003, 0.003),
+    "mnist": Task("mnist", MNIST, tuple("0123456789"), 0.0003, 0.003, deforms=True),
     "cifar10": Task(
         "cifar10",
         CIFAR10,
@@ -62,7 +63,7 @@ TASKS = {
 class SmallExperiment:
     """Creating it does all the training and building. `measure` then needs an idle machine."""
 
-    def __init__(self, task: Task, source: Path | None, output: Path) -> None:
+    def __init__(self, task: Task, source: Path | None, output: Path, joint: bool = False) -> None:
         self._task = task
         self._data = data = datasets.load(task.name, task.recipe.shape, source)
         self._work = work = Workspace(output, task.name, [str(task.recipe.epochs), *data.arrays])
@@ -73,7 +74,8 @@ class SmallExperiment:
         self._methods: dict[MethodName, Traced] = {"paper": self._build("paper", network)}
         best = self._build("ours", network)
         best.bundle.save(output / f"{task.name}.cascade")
-        self._methods["joint"] = self._build("joint", self._open(work.file("joint.tflite", self._train_jointly)))
+        if joint:
+            self._methods["joint"] = self._build("joint", self._open(work.file("joint.tflite", self._train_jointly)))
         self._methods["ours"] = best
 
         self._from_scratch: list[Traced] = []
@@ -124,13 +126,15 @@ class SmallExperiment:
         return self._work.file(f"{recipe.name}.tflite", lambda: convert_keras(self._train(recipe)))
 
     def _train_jointly(self) -> bytes:
-        model, varied = self._train(self._task.recipe), self._varied()
-        train_jointly(model, unit(varied.x), varied.y, epochs=1)
+        model, examples = self._train(self._task.recipe), self._examples()[-len(self._data.train) :]
+        train_jointly(model, unit(examples.x), examples.y, epochs=1)
         return convert_keras(model)
 
-    def _varied(self) -> Split:
-        """The training images, and after them a variation of each."""
+    def _examples(self) -> Split:
+        """The training images, and after them a variation of each if the task deforms."""
         known, rng = self._data.train, np.random.default_rng(0)
+        if not self._task.deforms:
+            return known
         batches = np.array_split(known.x, len(known) // 1000 + 1)
         varied = [np.rint(255 * self._task.recipe.augment(unit(x), rng)).astype(np.uint8) for x in batches]
         return Split(np.concatenate([known.x, *varied]), np.tile(known.y, 2))
@@ -147,7 +151,7 @@ class SmallExperiment:
             options = Options(
                 self._task.disagreement, method=method, cuts=(), exits=exit_sites(network), view_bytes=_VIEW_BYTES
             )
-            built = build(network, replace(self._data, train=self._varied()).parts(network.spec), options)
+            built = build(network, replace(self._data, train=self._examples()).parts(network.spec), options)
             # The budget is a few images, which no certificate can resolve, so the measured error picks the point.
             trace = Trace.of(self._work, "validation", built.bundle, self._data.validation)
             path = trace.affordable(built.path, self._task.budget)
