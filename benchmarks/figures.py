@@ -38,14 +38,20 @@ def table(heading: list[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] + ["--:"] * (len(heading) - 1), *rows])
 
 
+def request_bytes(rows: Any, method: str) -> float:
+    """An alternative would have neither our header nor our audits, so only its payloads count."""
+    is_ours = METHODS[method].startswith("Cascade")
+    return rows[method]["request_bytes_per_frame" if is_ours else "payload_bytes_per_frame_without_audits"]
+
+
 def uplink(task: str) -> str:
     rows = read(f"uplink_{task}")["methods"]
 
     def cells(method: str) -> list[str]:
-        row, size = rows[method], rows[method]["request_bytes_per_frame"]
+        row, size = rows[method], request_bytes(rows, method)
         setting = f" ({row['levels'][0].removesuffix(' ×1')})" * METHODS[method].startswith("Send")
         shares = [f"{row['disagreement']:.2%}", f"{row['accuracy']:.1%}", f"{row['local_share']:.0%}"]
-        ratio = rows["jpeg"]["request_bytes_per_frame"] / size
+        ratio = request_bytes(rows, "jpeg") / size
         return [
             METHODS[method] + setting,
             *shares,
@@ -103,7 +109,7 @@ def plot() -> None:
     axes = figure.subplots()
     bars = axes.barh(
         [METHODS[method].replace("`", "") for method in methods],
-        [rows[method]["request_bytes_per_frame"] for method in methods],
+        [request_bytes(rows, method) for method in methods],
         color=["#1f77b4" if METHODS[method].startswith("Cascade") else "#b5bec8" for method in methods],
     )
     axes.bar_label(bars, fmt="{:,.0f}", padding=3)
@@ -114,7 +120,7 @@ def plot() -> None:
 
 def main() -> None:
     makers = {
-        "uplink": lambda: "\n\n".join(map(uplink, TASKS)),
+        "uplink": lambda: "\n\n".join(uplink(task) for task in TASKS if (RESULTS / f"uplink_{task}.json").exists()),
         "latency": latency,
         "bound": bound,
         "build": build_cost,
