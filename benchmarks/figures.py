@@ -113,7 +113,8 @@ def plot() -> None:
         color=["#1f77b4" if METHODS[method].startswith("Cascade") else "#b5bec8" for method in methods],
     )
     axes.bar_label(bars, fmt="{:,.0f}", padding=3)
-    axes.set(xscale="log", xlim=(100, 2e5), xlabel="Request bytes a frame, at no more than 1% disagreement")
+    axes.set_xlabel("Request bytes a frame, each certified for 1% disagreement")
+    axes.margins(x=0.12)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "uplink.png", dpi=110)
 
