@@ -8,7 +8,7 @@ import itertools
 import logging
 import random
 import statistics
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -120,7 +120,7 @@ def best_within(stream: Stream, bundle: Bundle, policy: Policy) -> float | None:
     """With hindsight, the least disagreement for twice the calibrated bytes, moving exits and attempts separately."""
     finer = finer_levels(bundle, policy.attempts[-1].level)
     options = (
-        replace(policy.tightened(replies, finer), thresholds=policy.tightened(exits, finer).thresholds)
+        policy.tightened(exits, replies, finer)
         for exits, replies in itertools.product((0, 0.5, 1, 1.5, 2, 3, 4, 6), (0, 0.5, 1, 2, 4))
     )
     outcomes = [expected(stream, option) for option in options]
@@ -192,9 +192,9 @@ def main() -> None:
     hardest = max(classes, key=lambda stream: expected(stream, policy)[0])
     shifts = {"darken": dark, "blur": blurred, f"only {hardest[0][0].folder}": hardest}
     for name, stream in list(shifts.items()):
-        if expected(stream, policy)[0] > TARGET:
+        if expected(stream, policy)[0] > 1.01 * TARGET:
             shifts[f"{name}, diluted to 5%"] = diluted(clean, stream, policy)
-        elif expected(stream, policy)[0]:
+        elif 0 < expected(stream, policy)[0] < 0.99 * TARGET:
             shifts[f"{name}, enriched to 5%"] = enriched(stream, policy)
     results = {
         "photos": len(clean[0]),

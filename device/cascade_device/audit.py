@@ -17,7 +17,7 @@ STRIDE = 2.5  # and each later level costs at least this many times the one befo
 # A lossy activation changes the answer mostly where the two best classes are close. So a reply ends an audit only if
 # its best class leads by this much of its probability: at a coarse level, which can only confirm an answer; at a level
 # that is within the budget by itself; and at the finest lossy level.
-COARSE_MARGIN, FINE_MARGIN, FINEST_MARGIN = 0.7, 0.4, 0.1
+COARSE_MARGIN, FINE_MARGIN, FINEST_MARGIN = 0.8, 0.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def examine(
 ) -> Finding | None:
     """`guesses` are those of all the device's exits. Returns None if `ask` got no reply that was needed.
 
-    A `thorough` audit trusts no coarse level, and so shows whether stopping early hides mistakes.
+    A `thorough` audit goes on to the finest level, and so shows whether stopping early hides mistakes.
     """
     replies = dict(case.replies)
 
@@ -71,20 +71,23 @@ def examine(
     served = list(case.replies)[-1][0] if case.replies else None
     rungs = [0] if served == 0 else ladder(cut, 0 if served is None else cut.levels[served].bytes)
     finest = rungs[-2:][0]
-    fine = [n for n in rungs if n == finest or cut.levels[n].disagreement <= calibrated.budget]
+    local = any(answers(guess.confidence, calibrated.thresholds[guess.exit]) for guess in guesses)
     finding, cleared = None, False
     for number in rungs:
+        if cleared and number not in (finest, 0):
+            continue
         if not (reply := reply_to((number, full_model))):
             break  # a coarser finding is kept, or the audits that disagree would be the ones to get lost
         (best, first), (_, second) = reply.top[:2]
         wrong, calibrated_wrong, lead = best != case.answer, best != untightened, first - second
-        hidden = cut.levels[number if number in fine else fine[0]].disagreement
-        finding = Finding(wrong, calibrated_wrong, hidden, (cleared and wrong) if thorough else None)
-        if number in fine:
-            if lead >= (FINEST_MARGIN if number == finest else FINE_MARGIN) * first:
+        hidden = cut.levels[number and finest].disagreement
+        finding = Finding(wrong, calibrated_wrong, hidden, (cleared and wrong) if thorough else None, local)
+        agrees, fine = not (wrong or calibrated_wrong), cut.levels[number].disagreement <= calibrated.budget
+        if number == finest:
+            if lead >= FINEST_MARGIN * first:
                 break
-        elif not (wrong or calibrated_wrong) and lead >= COARSE_MARGIN * first:
-            if not thorough:
+        elif (fine or agrees) and lead >= (FINE_MARGIN if fine else COARSE_MARGIN) * first:
+            if not (thorough and agrees):
                 break
             cleared = True
     return finding

@@ -13,7 +13,7 @@ FALSE_ALARMS, HORIZON = 0.05, 100_000  # at most this chance of a false alarm in
 # `SURGE` times as often after a disagreement. Savings are in frames' worth of bytes.
 USUAL_SHARE, EARNED_SHARE, SURGE = 0.08, 0.11, 12
 FIRST_SAVINGS, MOST_SAVINGS = 3000, 6000
-THOROUGH, THOROUGH_IN_DOUBT = 0.05, 0.5  # the share of audits; in doubt, stopping early has hidden a mistake lately
+THOROUGH, THOROUGH_IN_DOUBT = 0.05, 0.25  # the share of audits; in doubt, stopping early has hidden a mistake lately
 
 ALLOWED_BYTES = 1.95  # over the calibrated bytes; just under 2, since the control wavers around it
 MAX_TIGHTNESS = 10.0
@@ -26,8 +26,9 @@ class Finding(NamedTuple):
 
     served_wrong: bool  # the answer that was given differs from the reference
     calibrated_wrong: bool  # so would the answer have, without tightening
-    hidden: float  # how often the fine codec level that it stands for changed the answer, at calibration
+    hidden: float  # how often the finest codec level, which it stands for, changed the answer, at calibration
     missed: bool | None = None  # of a thorough audit: an ordinary one would have overlooked the mistake
+    local: bool = True  # without tightening, an exit on the device would have answered
 
 
 class Evidence:
@@ -69,6 +70,7 @@ class Drift:
         self._frames = self._bytes = 0
         self._spending = bytes_per_frame  # on answers, lately
         self._savings, self._tightness = FIRST_SAVINGS * bytes_per_frame, 0.0
+        self._blame: deque[bool] = deque(maxlen=32)  # for the latest mistakes, whether an exit made them or a reply
         self._misses: deque[bool] = deque(maxlen=100)
         self._allowed = ALLOWED_BYTES
         self._own_rate, self.alarm = True, False
@@ -76,6 +78,15 @@ class Drift:
     @property
     def tightness(self) -> float:
         return self._tightness // STEP * STEP
+
+    @property
+    def halvings(self) -> tuple[float, float]:
+        """How often to halve the doubt of exits, and of replies: mostly on the side that makes the mistakes."""
+        odds = ((sum(self._blame) + 0.5) / (len(self._blame) - sum(self._blame) + 0.5)) ** 2
+        # Near the limit, bytes are no object.
+        least = max(0.0, 2 * self.tightness - MAX_TIGHTNESS)
+        exits, replies = (max(least, self.tightness * min(1, share)) // STEP * STEP for share in (odds, 1 / odds))
+        return exits, replies
 
     def wants_audit(self, share: float | None, sent_bytes: int) -> bool:
         """Call for each frame that got a confident answer. `share` is the operator's, if one was set."""
@@ -111,6 +122,8 @@ class Drift:
         if finding is None:
             return
         self._cost += (charge - self._cost) / min(len(self._findings) + 10, 200)
+        if finding.calibrated_wrong:
+            self._blame.append(finding.local)
         if finding.missed is not None:
             self._misses.append(finding.missed)
         frames, self._frames = self._frames, 0
@@ -123,7 +136,7 @@ class Drift:
         self._served_test.add(finding.served_wrong, frames)
         if not capped:
             self._allowed = ALLOWED_BYTES
-        elif self._served_test.broken and self._tightness < MAX_TIGHTNESS:
+        elif self._served_test.surprise >= SURGE and self._tightness < MAX_TIGHTNESS:
             self._allowed, self._served_test = 2 * self._allowed, Evidence(self._budget)
         # The same kind of bet the other way round: within the budget, against three times the budget.
         within = min(self._budget, 0.99)

@@ -11,6 +11,8 @@ from cascade_core.errors import InputError
 from cascade_core.manifest import Attempt
 from cascade_core.runner import answers
 
+LOSSLESS_FROM = 1.0  # halvings; the lossless level costs so much that it comes last
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -40,18 +42,21 @@ class Policy:
             thresholds, point.attempts, guide.max_disagreement, guide.bytes_per_frame, guide.local_share, by_hand=True
         )
 
-    def tightened(self, tightness: float, finer: Sequence[int]) -> Self:
-        """Halve the doubt that each exit and reply may have, `tightness` times. `finer` are levels to fall to."""
-        if not tightness:
+    def tightened(self, exits: float, replies: float, finer: Sequence[int]) -> Self:
+        """Halve the doubt that each exit, and each reply, may have so many times. `finer` are levels to fall to."""
+        if not (exits or replies):
             return self
-        doubt = 0.5**tightness
+        doubt = 0.5**replies
         *coarse, last = self.attempts
         attempts = [Attempt(attempt.level, 1 - (1 - attempt.accept) * doubt) for attempt in coarse]
-        if finer:
+        if finer and replies:
             attempts += [Attempt(last.level, 1 - doubt**0.5), Attempt(finer[0])]
+        elif last.level and replies > LOSSLESS_FROM:
+            attempts += [Attempt(last.level, 1 - 0.5 ** ((replies - LOSSLESS_FROM) / 2)), Attempt(0)]
         else:
             attempts.append(last)
-        return replace(self, thresholds=tuple(1 - (1 - t) * doubt for t in self.thresholds), attempts=tuple(attempts))
+        thresholds = tuple(1 - (1 - threshold) * 0.5**exits for threshold in self.thresholds)
+        return replace(self, thresholds=thresholds, attempts=tuple(attempts))
 
 
 def finer_levels(bundle: Bundle, level: int) -> list[int]:

@@ -119,4 +119,4 @@ def _tightened(plan: Plan) -> Plan:
     if plan.drift is None:
         return plan
     finer = finer_levels(plan.engine.bundle, plan.calibrated.attempts[-1].level)
-    return replace(plan, policy=plan.calibrated.tightened(plan.drift.tightness, finer))
+    return replace(plan, policy=plan.calibrated.tightened(*plan.drift.halvings, finer))

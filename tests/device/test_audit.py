@@ -86,12 +86,12 @@ LEVELS = [Level("lossless", bytes=9000)] + [
 @pytest.mark.parametrize(
     ("replies", "thorough", "asked", "finding"),
     [
-        ({2: (0, 0.99)}, False, [2], (False, False, 0.004, None)),
-        ({2: (1, 0.99), 3: (0, 0.9)}, False, [2, 3], (False, False, 0.004, None)),
-        ({2: (0, 0.6), 3: (1, 0.9)}, False, [2, 3], (True, True, 0.004, None)),
-        ({2: (0, 0.99), 3: (1, 0.9)}, True, [2, 3], (True, True, 0.004, True)),
-        ({2: (0, 0.5), 3: (0, 0.5), 4: (0, 0.5), 0: (1, 0.5)}, False, [2, 3, 4, 0], (True, True, 0, None)),
-        ({2: (1, 0.99)}, False, [2, 3], (True, True, 0.004, None)),
+        ({2: (0, 0.99)}, False, [2], (False, False, 0.001, None, True)),
+        ({2: (1, 0.99), 3: (0, 0.9)}, False, [2, 3], (False, False, 0.001, None, True)),
+        ({2: (0, 0.6), 3: (1, 0.9)}, False, [2, 3], (True, True, 0.001, None, True)),
+        ({2: (0, 0.99), 4: (1, 0.9)}, True, [2, 4], (True, True, 0.001, True, True)),
+        ({2: (0, 0.5), 3: (0, 0.5), 4: (0, 0.5), 0: (1, 0.5)}, False, [2, 3, 4, 0], (True, True, 0, None, True)),
+        ({2: (1, 0.99)}, False, [2, 3], (True, True, 0.001, None, True)),
         ({}, False, [2], None),
     ],
     ids=["confirmed", "codec's mistake", "device's mistake", "hidden mistake", "a tie", "lost later", "lost"],

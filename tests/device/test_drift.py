@@ -84,4 +84,14 @@ def test_a_mistake_that_a_coarse_level_hid_makes_audits_more_thorough():
     drift = World().drift
     before = sum(drift.wants_thorough() for _ in range(1000))
     drift.record(Finding(True, True, 0, missed=True), 100, capped=False)
-    assert before < 100 and sum(drift.wants_thorough() for _ in range(1000)) > 400
+    assert before < 100 and sum(drift.wants_thorough() for _ in range(1000)) > 200
+
+
+def test_tightening_goes_to_the_side_that_makes_the_mistakes():
+    for local in (True, False):
+        drift = World().drift
+        while drift.tightness < 2:
+            drift.wants_audit(1, 0)
+            drift.record(Finding(True, True, 0, local=local), 0, capped=False)
+            drift.steer(0, retune=True, withheld=False)
+        assert drift.halvings == ((2, 0) if local else (0, 2))
