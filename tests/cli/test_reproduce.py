@@ -107,7 +107,7 @@ def test_the_link_experiment_runs_through_a_broker_and_a_worker(tmp_path):
         (["mnist", "--data", "."], "only 50 images"),
         (["cifar10", "--data", "."], "cannot read"),
         (["mnist", "--epochs", 0], "1 or more"),
-        (["mnist", "--photos", 200], "is for imagenet"),
+        (["mnist", "--photos", 200], "are for imagenet"),
         (["imagenet"], "needs photos"),
         (["imagenet", "--data", "."], "lacks `train`"),
         (["imagenet", "--data", ".", "--photos", 5], "give 100 to"),

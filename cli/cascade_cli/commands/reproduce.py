@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--joint", action="store_true", help="mnist and cifar10: add the paper's method after joint training"
     )
     parser.add_argument("--photos", type=int, help=f"imagenet: the most test photos to use (default: {PHOTOS})")
+    parser.add_argument("--brief", action="store_true", help="imagenet: leave out our method at the late cut")
     parser.add_argument(
         "--no-timing", action="store_true", help="train and build only; run again on an idle machine for the tables"
     )
@@ -56,8 +57,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _small(args: argparse.Namespace) -> "SmallExperiment":
-    if args.photos is not None:
-        raise InputError("--photos is for imagenet; leave it out")
+    if args.photos is not None or args.brief:
+        raise InputError("--photos and --brief are for imagenet; leave them out")
     if args.epochs is not None and args.epochs < 1:
         raise InputError(f"--epochs is {args.epochs}; give 1 or more")
     from cascade_cli.reproduce.small import TASKS, SmallExperiment
@@ -80,4 +81,4 @@ def _imagenet(args: argparse.Namespace) -> "LinkExperiment":
     from cascade_cli.reproduce.imagenet import LinkExperiment
     from cascade_cli.reproduce.pretrained import resnet50_in
 
-    return LinkExperiment(resnet50_in(args.output), args.data, args.output, args.photos or PHOTOS)
+    return LinkExperiment(resnet50_in(args.output), args.data, args.output, args.photos or PHOTOS, args.brief)

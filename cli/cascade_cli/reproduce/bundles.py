@@ -39,6 +39,12 @@ def big_little(big: Network, little: Network) -> Bundle:
     return on_device(assemble(Layout(big, little, exits, (sample_crossing(big),))))
 
 
+def at_point(bundle: Bundle, max_disagreement: float) -> Bundle:
+    """Make the loosest point that is certified within this budget the default."""
+    number = bundle.manifest.points.index(bundle.point_for(max_disagreement))
+    return Bundle.create(replace(bundle.manifest, default_point=number, curve=()), bundle.parts)
+
+
 def on_device(bundle: Bundle) -> Bundle:
     return _with_cuts(bundle, ())
 

@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 SLOWDOWN = 10.0
 BUDGET = 0.003  # the top-5 error that the paper's threshold may add
-DISAGREEMENT = 0.02  # the share of top-1 answers that our method may change
+DISAGREEMENT = 0.05  # the share of top-1 answers that our method may change; few of those leave the top five
+_FINEST_DISAGREEMENT = 0.02  # the codec's levels reach this, so that the bundle has stricter points too
 _SWEEP_PHOTOS = 30
 _EARLY, _LATE = 0.1, 0.6  # the largest share of the multiply-adds that comes before each cut
 
@@ -39,7 +40,7 @@ Choices = dict[str, tuple[Thresholds, Outcomes]]
 class LinkExperiment:
     """Creating it does all the building and scoring. `measure` then needs an idle machine."""
 
-    def __init__(self, network: Network, source: Path, output: Path, limit: int) -> None:
+    def __init__(self, network: Network, source: Path, output: Path, limit: int, brief: bool = False) -> None:
         self._network = network
         self._data = data = photos.load(source, network.labels, network.spec, limit)
         self._work = work = Workspace(output, "imagenet", [network.digest, *data.arrays])
@@ -60,10 +61,11 @@ class LinkExperiment:
 
         self._add_coded("early-ours", lambda: self._build("best", early)).save(output / "imagenet.cascade")
         self._add_coded("jpeg", lambda: bundles.send_jpeg(network))
-        self._local["ours"] = self._traced(self._add_coded("late-ours", lambda: self._build("best", early, late)))
+        if not brief:
+            self._local["ours"] = self._traced(self._add_coded("late-ours", lambda: self._build("best", early, late)))
 
     def measure(self, seconds: float = 0.5) -> Distributed:
-        """`seconds` is how long each exit is timed on each link."""
+        """`seconds` is how long each group of photos is timed on each link."""
         test, thresholds = self._data.test, list(published.THRESHOLDS["imagenet"])
         uncut = Traced(bundles.uncut(self._network), self._local["paper"].trace.last_exit())
         log.info("Timing each exit and threshold on one machine")
@@ -96,7 +98,7 @@ class LinkExperiment:
         """The cut follows the last exit."""
         link, numbers = published.HEADLINE_LINK, tuple(site.number for site in exits)
         options = Options(
-            DISAGREEMENT,
+            _FINEST_DISAGREEMENT,
             device_share=1.0,
             method=method,
             cuts=numbers[-1:],
@@ -104,7 +106,8 @@ class LinkExperiment:
             link=Link(link.mbits * 1e6, link.round_trip_ms / 1000),
             slowdown=SLOWDOWN,
         )
-        return build(self._network, self._data.parts(self._network.spec), options).bundle
+        bundle = build(self._network, self._data.parts(self._network.spec), options).bundle
+        return bundles.at_point(bundle, DISAGREEMENT)
 
     def _traced(self, bundle: Bundle) -> Traced:
         local = bundles.on_device(bundle)

@@ -2,11 +2,12 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -74,46 +75,46 @@ class Offloading:
         return [np.array([r.exit for r in results]), np.array(ranks), np.array([r.sent_bytes for r in results])]
 
 
-class Stopwatch:
-    """Estimates a bundle's mean latency on each link from a few photos for each exit.
+class _Group(NamedTuple):
+    exit: int
+    size: int  # the bit length of the bytes sent: 0 if the device answers
 
-    One frame takes over six seconds on the slowest link, so the photos that each exit answers are timed apart, and
-    the means are weighted by each exit's share of all test photos. The device's inference and coding count
-    `slowdown` times.
+
+class Stopwatch:
+    """Estimates a bundle's mean latency on each link from a few photos of each kind.
+
+    One frame takes over six seconds on the slowest link, so photos are grouped by the exit that answers them and by
+    the bytes they send, within a factor of two. Each group's mean is weighted by its share of all test photos.
+    The device's inference and coding count `slowdown` times.
     """
 
     def __init__(self, offloading: Offloading, photos: Array, slowdown: float, seconds: float) -> None:
-        """`seconds` is how long to go on timing one exit on one link."""
+        """`seconds` is how long to go on timing one group on one link."""
         self._offloading, self._photos, self._slowdown, self._seconds = offloading, photos, slowdown, seconds
-        self._means: dict[tuple[int, Link | None], Mean] = {}
-        self._device_exits = offloading.device.bundle.exits_before(1)
+        self._means: dict[tuple[_Group, Link | None], Mean] = {}
         offloading.classify(photos[0], never(offloading.device.bundle))  # loads the codec and warms the worker
 
     def latencies(self, thresholds: Thresholds, outcomes: Outcomes) -> list[Mean]:
         """Return the mean milliseconds on each of `LINKS`."""
-        exits, counts = np.unique(outcomes.exit, return_counts=True)
+        groups: dict[_Group, list[int]] = defaultdict(list)
+        for row in np.argsort(outcomes.sent_bytes).tolist():
+            groups[_Group(int(outcomes.exit[row]), int(outcomes.sent_bytes[row]).bit_length())].append(row)
+        count = len(outcomes.exit)
         return [
-            mixture(
-                [
-                    (count / counts.sum(), self._mean(number, link, thresholds, outcomes))
-                    for number, count in zip(exits, counts, strict=True)
-                ]
-            )
+            mixture([(len(rows) / count, self._mean(group, rows, link, thresholds)) for group, rows in groups.items()])
             for link in LINKS
         ]
 
-    def _mean(self, number: int, link: Link, thresholds: Thresholds, outcomes: Outcomes) -> Mean:
-        local = number < self._device_exits
-        key = number, None if local else link
+    def _mean(self, group: _Group, rows: list[int], link: Link, thresholds: Thresholds) -> Mean:
+        key = group, link if group.size else None
         if key not in self._means:
             proxy = self._offloading.proxy
             proxy.kbits, proxy.delay_ms = link.mbits * 1000, link.round_trip_ms / 2
-            rows = np.flatnonzero(outcomes.exit == number)
-            seconds = self._seconds * (_HEADLINE_EFFORT if link == HEADLINE_LINK and not local else 1)
-            self._means[key] = self._time(rows[np.argsort(outcomes.sent_bytes[rows])], thresholds, seconds)
+            seconds = self._seconds * (_HEADLINE_EFFORT if key[1] == HEADLINE_LINK else 1)
+            self._means[key] = self._time(rows, thresholds, seconds)
         return self._means[key]
 
-    def _time(self, rows: Sequence[int] | Array, thresholds: Thresholds, seconds: float) -> Mean:
+    def _time(self, rows: list[int], thresholds: Thresholds, seconds: float) -> Mean:
         """`rows` are in order of bytes sent, so that an even spread over them stands for them all."""
 
         def latency(row: int) -> float:

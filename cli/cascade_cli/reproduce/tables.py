@@ -159,7 +159,8 @@ def cut(results: Distributed, place: str) -> str:
         rows.append(_printed_link_row(f"Paper, t = {threshold}", times, Printed(error, 0, top5_error)))
         rows.append(_link_row(f"{METHODS['paper']}, t = {threshold}", results.offloaded[f"{place}-{threshold}"]))
     rows.append(_link_row(f"{METHODS['paper']}, t from validation", results.offloaded[f"{place}-chosen"]))
-    rows.append(_link_row(METHODS["ours"], results.offloaded[f"{place}-ours"]))
+    if ours := results.offloaded.get(f"{place}-ours"):
+        rows.append(_link_row(METHODS["ours"], ours))
     return table(_LINK_HEADER, rows)
 
 
