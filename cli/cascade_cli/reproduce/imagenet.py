@@ -29,8 +29,7 @@ log = logging.getLogger(__name__)
 
 SLOWDOWN = 10.0
 BUDGET = 0.003  # the top-5 error that the paper's threshold may add
-DISAGREEMENT = 0.05  # the share of top-1 answers that our method may change; few of those leave the top five
-_FINEST_DISAGREEMENT = 0.02  # the codec's levels reach this, so that the bundle has stricter points too
+STRICT, LOOSE = 0.02, 0.05  # the share of top-1 answers that our method may change: in the summary, and in the tables
 _SWEEP_PHOTOS = 30
 _EARLY, _LATE = 0.1, 0.6  # the largest share of the multiply-adds that comes before each cut
 
@@ -59,7 +58,8 @@ class LinkExperiment:
         self._add_exact("early", lambda: bundles.cut_at_first_exit(plain, early), thresholds)
         self._add_exact("late", lambda: plain, thresholds)
 
-        self._add_coded("early-ours", lambda: self._build("best", early)).save(output / "imagenet.cascade")
+        ours = self._add_coded("early-ours", lambda: self._build("best", early))
+        self._add_coded("strict", lambda: bundles.at_point(ours, STRICT)).save(output / "imagenet.cascade")
         self._add_coded("jpeg", lambda: bundles.send_jpeg(network))
         if not brief:
             self._local["ours"] = self._traced(self._add_coded("late-ours", lambda: self._build("best", early, late)))
@@ -74,12 +74,13 @@ class LinkExperiment:
         offloaded = {}
         with LocalBroker() as broker:
             for path, choices in self._ways.items():
-                log.info("Timing %r on six links", path.stem)
+                log.info("Timing %r", path.stem)
+                links = [published.HEADLINE_LINK] if "strict" in choices else published.LINKS
                 with Offloading.start(broker, path) as offloading:
                     stopwatch = Stopwatch(offloading, test.x, SLOWDOWN, seconds)
                     for name, (chosen, outcomes) in choices.items():
                         offloaded[name] = _summed_up(
-                            outcomes, uncut.trace.rank[:, 0], stopwatch.latencies(chosen, outcomes)
+                            outcomes, uncut.trace.rank[:, 0], stopwatch.latencies(chosen, outcomes, links)
                         )
         return Distributed(
             experiment="imagenet",
@@ -98,7 +99,7 @@ class LinkExperiment:
         """The cut follows the last exit."""
         link, numbers = published.HEADLINE_LINK, tuple(site.number for site in exits)
         options = Options(
-            _FINEST_DISAGREEMENT,
+            STRICT,
             device_share=1.0,
             method=method,
             cuts=numbers[-1:],
@@ -107,7 +108,7 @@ class LinkExperiment:
             slowdown=SLOWDOWN,
         )
         bundle = build(self._network, self._data.parts(self._network.spec), options).bundle
-        return bundles.at_point(bundle, DISAGREEMENT)
+        return bundles.at_point(bundle, LOOSE)
 
     def _traced(self, bundle: Bundle) -> Traced:
         local = bundles.on_device(bundle)

@@ -16,7 +16,7 @@ from cascade_broker.reports import Result
 from cascade_cli.link import LinkProxy
 from cascade_cli.processes import Command
 from cascade_cli.reproduce.intervals import Mean, mixture
-from cascade_cli.reproduce.published import HEADLINE_LINK, LINKS, Link
+from cascade_cli.reproduce.published import HEADLINE_LINK, Link
 from cascade_cli.reproduce.timing import spread
 from cascade_cli.reproduce.traces import Thresholds, place
 from cascade_core.bundle import Bundle
@@ -94,15 +94,15 @@ class Stopwatch:
         self._means: dict[tuple[_Group, Link | None], Mean] = {}
         offloading.classify(photos[0], never(offloading.device.bundle))  # loads the codec and warms the worker
 
-    def latencies(self, thresholds: Thresholds, outcomes: Outcomes) -> list[Mean]:
-        """Return the mean milliseconds on each of `LINKS`."""
+    def latencies(self, thresholds: Thresholds, outcomes: Outcomes, links: list[Link]) -> list[Mean]:
+        """Return the mean milliseconds on each link."""
         groups: dict[_Group, list[int]] = defaultdict(list)
         for row in np.argsort(outcomes.sent_bytes).tolist():
             groups[_Group(int(outcomes.exit[row]), int(outcomes.sent_bytes[row]).bit_length())].append(row)
         count = len(outcomes.exit)
         return [
             mixture([(len(rows) / count, self._mean(group, rows, link, thresholds)) for group, rows in groups.items()])
-            for link in LINKS
+            for link in links
         ]
 
     def _mean(self, group: _Group, rows: list[int], link: Link, thresholds: Thresholds) -> Mean:

@@ -90,7 +90,7 @@ class Offloaded:
     added_top5_error: Interval
     local_share: float
     bytes_per_frame: float
-    ms: list[Mean]  # on each link
+    ms: list[Mean]  # on each link; for "strict", on the headline link alone
 
 
 @dataclass(frozen=True)

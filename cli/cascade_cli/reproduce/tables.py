@@ -32,13 +32,11 @@ def summary(experiments: Sequence[Results]) -> str:
             losses = [f"{printed.error - last.error:+.2f}", *(points(each.added_error) for each in chosen)]
             rows += [[f"{title}: speed-up", *gains], [f"{title}: error added, in points", *losses]]
         else:
-            ways, whole = (
-                [results.offloaded[name] for name in ("early-chosen", "early-ours")],
-                results.offloaded["float32"],
-            )
+            ways = plain, strict = results.offloaded["early-chosen"], results.offloaded["strict"]
+            whole = results.offloaded["float32"].ms[_HEADLINE]
             gain = published.CLOUD_MS[_HEADLINE] / published.CUT_MS["early"][threshold][_HEADLINE]
             loss = published.CUT_ERRORS["early"][threshold][1] - last.top5_error
-            gains = [f"{gain:.2f}×", *(speed_up(whole.ms[_HEADLINE], way.ms[_HEADLINE]) for way in ways)]
+            gains = [f"{gain:.2f}×", speed_up(whole, plain.ms[_HEADLINE]), speed_up(whole, strict.ms[0])]
             losses = [f"{loss:+.2f}", *(points(way.added_top5_error) for way in ways)]
             rows.append(["ImageNet scale, emulated, 10 Mbit/s and 10 ms: speed-up over the float32 input", *gains])
             rows.append(["ImageNet scale: top-5 error added, in points", *losses])
@@ -138,7 +136,7 @@ def big_little(results: Small) -> str:
 
 
 def jpeg_gain(results: Distributed) -> Mean:
-    return results.offloaded["early-ours"].ms[_HEADLINE].over(results.offloaded["jpeg"].ms[_HEADLINE])
+    return results.offloaded["strict"].ms[0].over(results.offloaded["jpeg"].ms[_HEADLINE])
 
 
 def whole_network(results: Distributed) -> str:
@@ -160,7 +158,7 @@ def cut(results: Distributed, place: str) -> str:
         rows.append(_link_row(f"{METHODS['paper']}, t = {threshold}", results.offloaded[f"{place}-{threshold}"]))
     rows.append(_link_row(f"{METHODS['paper']}, t from validation", results.offloaded[f"{place}-chosen"]))
     if ours := results.offloaded.get(f"{place}-ours"):
-        rows.append(_link_row(METHODS["ours"], ours))
+        rows.append(_link_row(f"{METHODS['ours']}, 5% point", ours))
     return table(_LINK_HEADER, rows)
 
 
