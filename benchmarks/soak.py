@@ -4,9 +4,16 @@ import argparse
 import time
 
 import numpy as np
+import psutil
 
 from benchmarks.harness import Rig, resident_mb, save
 from tests.support.bundles import toy_bundle, toy_images
+
+
+def anonymous_mb(pid: int) -> float:
+    """Resident memory less mapped files. The kernel may take those back at any time, which would hide a leak."""
+    memory = psutil.Process(pid).memory_info()
+    return (memory.rss - memory.shared) / 1e6
 
 
 def main() -> None:
@@ -32,11 +39,11 @@ def main() -> None:
             while published < mark:
                 time.sleep(0.05)
                 assert resident_mb(device.pid), device.log
-            memory["device"].append(resident_mb(device.pid))
-            memory["worker"].append(resident_mb(worker.pid))
+            memory["device"].append(anonymous_mb(device.pid))
+            memory["worker"].append(anonymous_mb(worker.pid))
         device.stop()
     growth = {name: values[-1] / values[0] - 1 for name, values in memory.items()}
-    save("soak", {"summary": device.log[-1], "at_frames": marks, "resident_mb": memory, "growth": growth})
+    save("soak", {"summary": device.log[-1], "at_frames": marks, "anonymous_mb": memory, "growth": growth})
 
 
 if __name__ == "__main__":
