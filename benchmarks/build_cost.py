@@ -29,7 +29,7 @@ def write_crops(source: Path, target: Path, copies: int) -> None:
         with Image.open(path) as image:
             for copy in range(copies):
                 side = int(min(image.size) * rng.uniform(0.6, 0.95))
-                left, top = (rng.integers(length - side) for length in image.size)
+                left, top = (int(rng.integers(length - side)) for length in image.size)
                 image.crop((left, top, left + side, top + side)).save(folder / f"{copy}-{path.name}", quality=90)
 
 
