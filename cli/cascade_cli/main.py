@@ -36,6 +36,7 @@ COMMANDS = {
 EXTRAS = {
     "tensorflow": "models",
     "keras": "models",
+    "tf_keras": "models",
     "h5py": "models",
     "scipy": "models",
     "matplotlib": "models",

@@ -4,11 +4,11 @@ import contextlib
 import io
 import json
 import re
-import shutil
 import tempfile
 import warnings
+import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import h5py
 
@@ -17,32 +17,34 @@ from cascade_core.interpreter import muted_stderr
 from cascade_models.framework import keras, tf
 
 
+class _Lambda:
+    """Keras 2 would run the code that such a layer stores in the file. Keras 3 refuses it by itself."""
+
+    @classmethod
+    def from_config(cls, *_: object, **__: object) -> NoReturn:
+        raise ValueError("it has a Lambda layer, which would run code from the file")
+
+
 def load_keras(path: Path) -> Any:
+    """Keras 3 misreads much of what Keras 2 saved (TensorFlow to 2.15, Teachable Machine), so each reads its own."""
     try:
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-            source = path if path.suffix.lower() == ".keras" else _upgraded(path, Path(folder, "model.h5"))
-            return keras.models.load_model(source, compile=False)
+        with warnings.catch_warnings(action="ignore"):
+            if _keras_version(path).startswith("3"):
+                return keras.models.load_model(path, compile=False)
+            import tf_keras
+
+            return tf_keras.models.load_model(path, {"Lambda": _Lambda}, compile=False)
     except Exception as error:  # Keras raises whatever its layers raise
         raise InputError(f"Keras cannot load it ({_brief(error)}); export it to .tflite where it was trained") from None
 
 
-def _upgraded(path: Path, copy: Path) -> Path:
-    """Copy an `.h5`, less two habits of Keras 2 that Keras 3 stumbles on. Teachable Machine's exports have both."""
-
-    def upgrade(entry: dict[str, Any]) -> dict[str, Any]:
-        if entry.get("class_name") in ("DepthwiseConv2D", "SeparableConv2D"):
-            for unused in ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint"):
-                entry["config"].pop(unused, None)
-        for ends in ("input_layers", "output_layers"):
-            if len(entry.get(ends, ())) == 1 and isinstance(entry[ends], list):  # one tensor, not a list of one
-                entry[ends] = entry[ends][0]
-        return entry
-
-    with h5py.File(shutil.copyfile(path, copy), "r+") as file:
+def _keras_version(path: Path) -> str:
+    if zipfile.is_zipfile(path):
+        return str(json.loads(zipfile.Path(path, "metadata.json").read_bytes())["keras_version"])
+    with h5py.File(path) as file:
         if "model_config" not in file.attrs:
             raise ValueError("it holds weights alone, without the model")
-        file.attrs["model_config"] = json.dumps(json.loads(file.attrs["model_config"], object_hook=upgrade))
-    return copy
+        return str(file.attrs["keras_version"])
 
 
 def convert(path: Path) -> bytes:

@@ -42,6 +42,7 @@ def train_jointly(model: Any, x: Array, y: Array | None = None, epochs: int = 3)
 
     exits = [_Exit(_pooled(tensor), classes) for tensor in hidden]
     steps = -(-len(x) // _BATCH)
+    variables = [weight.value if isinstance(weight, keras.Variable) else weight for weight in model.trainable_weights]
     groups = [
         (weights, keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, epochs * steps)))
         for weights, rate in [
@@ -52,7 +53,7 @@ def train_jointly(model: Any, x: Array, y: Array | None = None, epochs: int = 3)
 
     def step(inputs: Any, wanted: Any) -> Any:
         with tf.GradientTape() as tape:
-            tape.watch([weight.value for weight in model.trainable_weights])  # also those that were loaded frozen
+            tape.watch(variables)  # also those that were loaded frozen
             hidden, outputs = _run_tapped(model, inputs)
             logits = [head(_pooled(tensor)) for head, tensor in zip(exits, hidden, strict=True)] + [logits_of(outputs)]
             losses = tf.stack([tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(wanted, z)) for z in logits])
@@ -115,7 +116,7 @@ def _run_tapped(model: Any, inputs: Any) -> tuple[list[Any], Any]:
     fed: list[Any] = []
     with ExitStack() as watching:
         for layer in set(_layers(model)):
-            if isinstance(layer, keras.layers.Add):
+            if type(layer).__name__ == "Add":  # of Keras 2 or 3
                 watching.enter_context(_watched(layer, lambda _, output: sums.append(output)))
             elif hasattr(layer, "kernel") or hasattr(layer, "pointwise_kernel"):
                 watching.enter_context(_watched(layer, lambda source, _: fed.append(source)))
@@ -131,7 +132,7 @@ def _run_tapped(model: Any, inputs: Any) -> tuple[list[Any], Any]:
 def _layers(model: Any) -> Iterator[Any]:
     yield model
     for layer in model.layers:
-        yield from _layers(layer) if isinstance(layer, keras.Model) else [layer]
+        yield from _layers(layer) if hasattr(layer, "layers") else [layer]
 
 
 @contextmanager
