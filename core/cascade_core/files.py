@@ -1,7 +1,7 @@
 """Reading text that people saved, and writing files that survive a power cut."""
 
 import os
-import tempfile
+import secrets
 from pathlib import Path
 
 from cascade_core.errors import InputError
@@ -21,14 +21,14 @@ def read_text(path: Path, limit: int = 16 << 20) -> str:
 
 def write_atomic(path: Path, data: bytes, mode: int = 0o644) -> None:
     """Replace `path` with `data`, so that a crash leaves the old file or the new one and never a part."""
-    handle, scratch = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
-        with os.fdopen(handle, "wb") as file:
+        # The mode is set on creation, so that the umask counts and FAT has no chmod to refuse.
+        with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
             file.flush()
-            os.fsync(handle)
-        os.chmod(scratch, mode)
+            os.fsync(file.fileno())
         os.replace(scratch, path)
     except BaseException:
-        Path(scratch).unlink(missing_ok=True)
+        scratch.unlink(missing_ok=True)
         raise

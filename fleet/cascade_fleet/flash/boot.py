@@ -1,12 +1,11 @@
 """A freshly imaged Raspberry Pi OS boot partition."""
 
-import os
 import re
 import shutil
 from pathlib import Path
 
 from cascade_core.errors import InputError
-from cascade_core.files import read_text
+from cascade_core.files import read_text, write_atomic
 from cascade_fleet.flash import hooks
 from cascade_fleet.flash.installer import FOLDER, Files
 from cascade_fleet.flash.targets import AARCH64, ARMV7, Target
@@ -57,20 +56,10 @@ class BootPartition:
         folder.mkdir(mode=0o700)
         for name, data in files.items():
             (folder / name).parent.mkdir(exist_ok=True)
-            _write(folder / name, data, 0o600)
+            write_atomic(folder / name, data, 0o600)
         for name, text in self._edits.items():
             path = self._path / name
-            _write(path, text.encode(), path.stat().st_mode & 0o777 if path.exists() else 0o755)
+            write_atomic(path, text.encode(), path.stat().st_mode & 0o777 if path.exists() else 0o755)
 
     def _read(self, name: str) -> str | None:
         return read_text(self._path / name) if (self._path / name).exists() else None
-
-
-def _write(path: Path, data: bytes, mode: int) -> None:
-    """Like `write_atomic`, but without a chmod, which FAT refuses."""
-    scratch = path.with_name(f"{path.name}.part")
-    with open(scratch, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    scratch.replace(path)
