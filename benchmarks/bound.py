@@ -12,7 +12,7 @@ from benchmarks.harness import save
 from benchmarks.tasks import Loaded, parser_for, tasks
 from benchmarks.uplink import bundle_for
 from cascade_core.bundle import Bundle
-from cascade_models.certify import running_bounds
+from cascade_models.bounds import upper_bound
 from cascade_models.timing import BYTES, measure
 from cascade_models.trial import Trial
 from cascade_models.tuning.evidence import gather
@@ -37,7 +37,7 @@ def main() -> None:
         passed = []
         for _ in range(DRAWS):
             errors = wrong[:, rng.integers(len(pool), size=count)].sum(axis=1)
-            passed.append(len(list(takewhile(budget.__ge__, running_bounds(errors, count)))))
+            passed.append(len(list(takewhile(budget.__ge__, (upper_bound(n, count) for n in errors)))))
         rows.append(
             {
                 "budget": budget,

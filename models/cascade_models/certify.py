@@ -1,6 +1,6 @@
 """Learn-then-Test: walks a fixed order of operating points, safest first, and stops at the first that fails."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,14 +20,6 @@ def safest_point(early_exits: int, has_cut: bool) -> OperatingPoint:
     return OperatingPoint((1.0,) * early_exits, (Attempt(0),) if has_cut else (), 0.0)
 
 
-def running_bounds(errors: Iterable[int], count: int) -> Iterator[float]:
-    """Yield the tightest budget for which the walk gets as far as each point."""
-    bound = 0.0
-    for wrong in errors:
-        bound = max(bound, upper_bound(wrong, count))
-        yield bound
-
-
 def certify(trial: Trial, path: Sequence[OperatingPoint], options: Options) -> Manifest:
     """Return the trial's manifest with a ladder of points. The path must have been fixed without these samples."""
     manifest, count = trial.bundle.manifest, len(trial.samples)
@@ -36,23 +28,19 @@ def certify(trial: Trial, path: Sequence[OperatingPoint], options: Options) -> M
     safest = safest_point(trial.bundle.early_exits, bool(manifest.cuts))
     is_exact = not manifest.reference
     walked: list[OperatingPoint] = []
-    default, holds = None, True
-
-    def errors() -> Iterator[int]:
-        nonlocal holds
-        for point in path if is_exact else [safest, *path]:
-            outcomes = trial.outcomes(point)
-            walked.append(_measured(point, outcomes, trial))
-            holds = holds and meets_budget(trial, outcomes.index, options)
-            yield int((outcomes.index != trial.truth).sum())
-
     rungs: dict[float, int] = {}  # each budget's last point
-    for number, bound in enumerate(running_bounds(errors(), count)):
-        rungs.update({budget: number for budget in budgets if bound <= budget})
-        walked[number] = replace(walked[number], max_disagreement=next((b for b in budgets if bound <= b), bound))
+    bound = 0.0  # the tightest budget for which the walk gets this far
+    default, holds = None, True
+    for number, point in enumerate(path if is_exact else [safest, *path]):
+        outcomes = trial.outcomes(point)
+        bound = max(bound, upper_bound(int((outcomes.index != trial.truth).sum()), count))
+        met = [budget for budget in budgets if bound <= budget]
+        rungs |= dict.fromkeys(met, number)
+        walked.append(replace(_measured(point, outcomes, trial), max_disagreement=min(met, default=bound)))
+        holds = holds and (meets_budget(trial, outcomes.index, options) if by_accuracy else options.budget in met)
         if holds:
             default = number
-        elif bound > budgets[-1]:
+        elif not met:
             break
     if default is None and not is_exact:
         raise InputError(

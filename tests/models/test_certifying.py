@@ -8,7 +8,7 @@ from cascade_broker.messages import request_size
 from cascade_core.manifest import Attempt, OperatingPoint
 from cascade_core.runner import Runner, answers
 from cascade_models.bounds import fewest_samples, loss_is_within, passing_rate, upper_bound
-from cascade_models.certify import certify, running_bounds
+from cascade_models.certify import certify
 from cascade_models.dataset import Samples
 from cascade_models.options import Options
 from cascade_models.timing import BYTES, measure
@@ -26,10 +26,6 @@ def test_the_binomial_bound_agrees_with_the_binomial_test():
     assert upper_bound(0, 299) <= 0.01 < upper_bound(0, 298) and fewest_samples(0.01) == 299
     assert upper_bound(12, 2000) <= 0.01 < upper_bound(13, 2000) and passing_rate(0.01, 2000) == 12 / 2000
     assert upper_bound(5, 5) == 1
-
-
-def test_a_lucky_point_after_a_failure_is_not_certified():
-    assert [bound <= 0.01 for bound in running_bounds([0, 30, 1], 2000)] == [True, False, False]
 
 
 @pytest.mark.parametrize("gained", [0, 0.003])
@@ -91,6 +87,13 @@ def test_each_rung_is_the_last_point_that_its_budget_allows():
         following = PATH[[p.thresholds for p in PATH].index(point.thresholds) + 1]
         errors = [int((trial.outcomes(p).index != trial.truth).sum()) for p in (point, following)]
         assert upper_bound(errors[0], 1500) <= point.max_disagreement < upper_bound(errors[1], 1500)
+
+
+def test_a_lucky_point_after_a_failure_is_not_certified():
+    trial, options = trial_of(toy_bundle(), 1500), Options(max_disagreement=0.015)
+    for walk, expected in [((PATH[0], PATH[1]), PATH[1]), ((PATH[0], PATH[-1], PATH[1]), PATH[0])]:
+        manifest = certify(trial, walk, options)
+        assert manifest.points[manifest.default_point].thresholds == expected.thresholds
 
 
 def test_too_few_samples_leave_the_cascade_exact():
