@@ -14,7 +14,7 @@ from cascade_models.options import Options
 from cascade_models.scouting import Opening, candidate_cuts, room_after
 
 # Exits that save time: (where, size), both as shares of the network's multiply-adds.
-_HEADS = ((0, 0.015), (0, 0.06), (0.1, 0.02), (0.3, 0.04), (0.55, 0.05), (0.8, 0.04))
+_HEADS = ((0, 0.015), (0, 0.06), (0, 0.16), (0.1, 0.02), (0.3, 0.04), (0.55, 0.05), (0.8, 0.04))
 _COPIES = ((0, 0.2), (0, 0.35), (0, 0.55), (0.4, 0.2))
 _NEAR = 0.15
 _LAST_EXIT_SHARE = 0.75  # of the device's room, when earlier exits may want the rest
@@ -87,7 +87,8 @@ class Candidates:
             return [plan] if plan else []
         macs, size = (room * (_LAST_EXIT_SHARE if options.link else 1) for room in room_after(cut, front, options))
         copy = reduced_copy(front, cut, front.labels, macs, size) if options.method == "best" else None
-        return [plan for plan in (copy, self._head(front, cut, min(macs, 0.15 * front.macs), size)) if plan]
+        head = self._head(front, cut, min(macs, 0.15 * front.macs) if options.link else macs, size)
+        return [plan for plan in (copy, head) if plan]
 
     def _room_for_each(self, cut: Site) -> tuple[float, float]:
         macs, size = room_after(cut, self._network, self._options)

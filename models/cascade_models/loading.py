@@ -125,5 +125,7 @@ def _ask_for_normalization(model: Classifier, labels: tuple[str, ...], files: Mo
             run = Model(network.whole())
             right = np.mean(np.array([run([sample])[0].argmax() for sample in samples]) == samples.labels)
             ranges[name] += f"; {right:.0%} accuracy on {len(samples)} samples"
+    if samples is None and data.is_file():
+        return f"{data} holds no pixels for this model; if its arrays are the model's input, give `--normalize none`"
     choices = ", ".join(f"{name} ({meaning})" for name, meaning in ranges.items())
     return f"the model does not say how its input is normalised; give `--normalize` {choices}, or none (for arrays)"

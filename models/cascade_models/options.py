@@ -44,6 +44,7 @@ class Options:
     int8: bool = False
     link: Link | None = None  # minimise the mean latency over this link, in place of bytes
     slowdown: float = 10.0  # the device's time over this machine's
+    effort: float = 1.0  # how long convolutional exits train, and on how many views
     view_bytes: int = 900_000_000  # the memory for the exits' training data
 
     @property

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _MOST_CUTS = 5
 _MOST_MACS = 3e11
+_MUCH_LARGER = 3
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def finalists(
     probes = {opening: _probe_input(opening.plan) for opening in openings}
     priors = [opening.plan.prior for opening in openings if opening.plan.prior]
     count = int(np.clip(_MOST_MACS / network.macs, 300, 1000))
-    values = Views(network, samples, options.view_bytes, augment=False).collect(
+    values = Views(network, samples, options.view_bytes, effort=0).collect(
         [network.logits, *probes.values(), *priors], count
     )
 
@@ -100,7 +101,10 @@ def finalists(
         local = (plan.site.macs + plan.macs) / network.macs * seconds * prices.device_second
         return local + unsure * (offload + rest * seconds * prices.worker_second)
 
-    return [min(kind, key=cost) for kind in kinds if kind]
+    chosen = [min(kind, key=cost) for kind in kinds if kind]
+    # A linear probe cannot see what a larger head would make of an earlier site.
+    larger = [opening for opening in kinds[1] if opening.plan.macs > _MUCH_LARGER * chosen[-1].plan.macs]
+    return [*chosen, min(larger, key=cost)] if larger else chosen
 
 
 def _probe_input(plan: Plan) -> Tensor:

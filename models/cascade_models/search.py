@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _AUDITION = 0.12  # the effort that a convolutional head gets before it has won
 _PROMISE = 0.8  # what the rest of its training is expected to make of its cost
-_SIDE_EFFORT = 0.4
+_SIDE_EFFORT = 0.4  # what an exit gets that the user placed
 _WORTH_KEEPING = 0.99  # an exit must bring the cost down to this share
 _HEADROOM = 1.25  # between the largest message seen and the broker's limit
 
@@ -90,36 +90,43 @@ def search(network: Network, front: Network, parts: Parts, options: Options) -> 
     if not plans:
         return _finish(_Contender(Layout(network, front, ((),)), judge), options)
     school = School(network, parts.fit, plans, options)
-
-    def alone(opening: Opening, effort: float) -> _Contender:
-        exit = school.teach(opening.plan, effort)
-        return _Contender(Layout(network, front, ((exit,), ()), (opening.crossing,)), judge)
-
-    best, winner = None, 0
-    if rivals := [opening for opening in openings if opening]:
-        is_unfinished = [len(rivals) > 1 and bool(opening.plan.design.convolutions) for opening in rivals]
-        tried = [alone(o, _AUDITION if brief else 1) for o, brief in zip(rivals, is_unfinished, strict=True)]
-        if len(rivals) > 1:
-            winner = int(np.argmin([c.cost * _PROMISE**brief for c, brief in zip(tried, is_unfinished, strict=True)]))
-        best = tried[winner]
-        if is_unfinished[winner]:
-            tried[winner] = alone(rivals[winner], 1)
-            winner = int(np.argmin([contender.cost for contender in tried]))
-            best = tried[winner]
-
-    device, remote = ([school.teach(plan, _SIDE_EFFORT) for plan in side] for side in others[winner])
+    rivals = [opening for opening in openings if opening]
+    winner, best = _audition(rivals, Layout(network, front, ()), school, judge) if rivals else (0, None)
+    is_free = options.method == "best" and options.exits is None
+    effort = _AUDITION if is_free else _SIDE_EFFORT * options.effort
+    device, remote = ([school.teach(plan, effort) for plan in side] for side in others[winner])
     if best and not device and not remote:
         return _finish(best, options)
     crossings = (*best.layout.crossings, *candidates.second_crossing()) if best else ()
-    device += best.layout.exits[0] if best else ()
-    best = _Contender(_arrange(Layout(network, front, (), crossings), device, remote), judge)
-    if options.method == "best":
-        best = _pruned(best, judge) if options.exits is None else best
-        if len(best.layout.exits[0]) > 1:
-            exits = (tuple(school.chain(best.layout.exits[0])), *best.layout.exits[1:])
-            chained = _Contender(replace(best.layout, exits=exits), judge)
-            best = chained if _fits(chained.bundle, options) and chained.cost < best.cost * _WORTH_KEEPING else best
+    last = best.layout.exits[0] if best else ()
+    best = _Contender(_arrange(Layout(network, front, (), crossings), [*device, *last], remote), judge)
+    if is_free:
+        best = _graduated(_pruned(best, judge), [*device, *remote], school, judge)
+    if options.method == "best" and len(best.layout.exits[0]) > 1:
+        exits = (tuple(school.chain(best.layout.exits[0])), *best.layout.exits[1:])
+        chained = _Contender(replace(best.layout, exits=exits), judge)
+        best = chained if _fits(chained.bundle, options) and chained.cost < best.cost * _WORTH_KEEPING else best
     return _finish(best, options)
+
+
+def _audition(rivals: list[Opening], bare: Layout, school: School, judge: _Judge) -> tuple[int, _Contender]:
+    """Return the best opening's number, and its layout. A head that is slow to train is finished only if it leads."""
+
+    def alone(opening: Opening, effort: float) -> _Contender:
+        exit = school.teach(opening.plan, effort)
+        return _Contender(replace(bare, exits=((exit,), ()), crossings=(opening.crossing,)), judge)
+
+    full = judge.options.effort
+    if len(rivals) == 1:
+        return 0, alone(rivals[0], full)
+    is_brief = [bool(opening.plan.design.convolutions) for opening in rivals]
+    tried = [alone(opening, _AUDITION if brief else full) for opening, brief in zip(rivals, is_brief, strict=True)]
+    winner = int(np.argmin([each.cost * _PROMISE**brief for each, brief in zip(tried, is_brief, strict=True)]))
+    if is_brief[winner]:
+        school.focus(rivals[winner].plan)
+        tried[winner] = alone(rivals[winner], full)
+        winner = int(np.argmin([each.cost for each in tried]))
+    return winner, tried[winner]
 
 
 def _arrange(layout: Layout, device: list[Exit], remote: list[Exit]) -> Layout:
@@ -139,20 +146,33 @@ def _pruned(contender: _Contender, judge: _Judge) -> _Contender:
         exit: _seconds_of_exit(exit) * (prices.device_second if exit in layout.exits[0] else prices.worker_second)
         for exit in exits
     }
-    cost, kept = contender.cost, contender
+
+    def remaining() -> _Contender:
+        tiers = tuple(tuple(exit for exit in tier if exit in exits) for tier in layout.exits)
+        return contender if tiers == layout.exits else _Contender(replace(layout, exits=tiers), judge)
+
+    cost = contender.cost
     while options := [(number, exit) for number, exit in enumerate(exits) if exit not in fallbacks]:
         without = [evidence.without(number, own_cost[exit]) for number, exit in options]
         costs = [cost_at(reduced, judge.risk) for reduced in without]
         least = int(np.argmin(costs))
-        if cost < costs[least] * _WORTH_KEEPING:
-            tiers = tuple(tuple(exit for exit in tier if exit in exits) for tier in layout.exits)
-            kept = contender if tiers == layout.exits else _Contender(replace(layout, exits=tiers), judge)
-            if _fits(kept.bundle, judge.options):
-                return kept
+        if cost < costs[least] * _WORTH_KEEPING and _fits((kept := remaining()).bundle, judge.options):
+            return kept
         cost, evidence = costs[least], without[least]
         exits.remove(options[least][1])
-    tiers = tuple(tuple(exit for exit in tier if exit in exits) for tier in layout.exits)
-    return contender if tiers == layout.exits else _Contender(replace(layout, exits=tiers), judge)
+    return remaining()
+
+
+def _graduated(contender: _Contender, auditioned: list[Exit], school: School, judge: _Judge) -> _Contender:
+    """Train the auditioned heads in full, earliest first. Stronger, each may make the later ones needless."""
+    for exit in auditioned:
+        layout = contender.layout
+        if exit.plan.design.convolutions and any(exit in tier for tier in layout.exits):
+            school.focus(exit.plan)
+            trained = school.teach(exit.plan, judge.options.effort)
+            tiers = tuple(tuple(trained if each is exit else each for each in tier) for tier in layout.exits)
+            contender = _pruned(_Contender(replace(layout, exits=tiers), judge), judge)
+    return contender
 
 
 def _seconds_of_exit(exit: Exit) -> float:

@@ -27,7 +27,7 @@ class Parts:
     duplicates: int = field(default=0, kw_only=True)
 
     def __str__(self) -> str:
-        left_out = f"; {self.duplicates:,} near-duplicates left out" * bool(self.duplicates)
+        left_out = f"; near-duplicates left out: {self.duplicates:,}" * bool(self.duplicates)
         return f"{len(self.fit):,} to fit, {len(self.tune):,} to tune, {len(self.certify):,} to certify{left_out}"
 
 

@@ -75,6 +75,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="best",
         help="paper: linear exits, one threshold, float32 payload",
     )
+    text = "train convolutional exits N times as long, on N times the views (default: 1)"
+    add("--effort", type=number(0.1, 20, "3"), default=1, metavar="N", help=text)
     add("--joint", action="store_true", help="first retrain all layers of a Keras model on the loss of all exits")
 
 
@@ -139,6 +141,7 @@ def _options(args: argparse.Namespace) -> Options:
         int8=args.int8,
         link=args.link,
         slowdown=args.device_slowdown,
+        effort=args.effort,
     )
 
 
@@ -154,10 +157,12 @@ def _classes(given: str | None) -> tuple[str, ...]:
 
 def _advice(built: Built, options: Options) -> list[str]:
     bundle, count = built.bundle, len(built.trial.samples)
-    if bundle.default_point.max_disagreement or not bundle.early_exits:
-        return []
     fewest = fewest_samples(options.budget)
     enough = ceil(fewest / MOST_CERTIFYING)
+    if not bundle.early_exits or (bundle.default_point.max_disagreement and count >= 5 * fewest):
+        return []
+    if bundle.default_point.max_disagreement:
+        return [f"Few samples make the certificate cautious: about {5 * enough:,} in all would use the budget better."]
     cause = (
         f"{count:,} certifying samples cannot show a budget of {options.budget:g}. "
         f"That takes at least {enough:,} samples in all, and about {5 * enough:,} to use the budget well."

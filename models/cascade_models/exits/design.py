@@ -10,7 +10,7 @@ Grid = tuple[int, int, int]
 _MOST_MACS = 6_000_000  # more takes too long to train on two cores
 _MOST_INPUTS = 60_000  # after pooling; each training view keeps a copy
 _PAPER_INPUTS, _PAPER_WEIGHTS = 16_384, 2_000_000
-_WIDTHS = (512, 384, 320, 256, 192, 160, 128, 96, 64, 48, 32, 24, 16, 12, 8)
+_WIDTHS = (512, 384, 320, 256, 192, 160, 128, 96, 80, 64, 48, 32, 24, 16, 12, 8)
 
 
 @dataclass(frozen=True)
@@ -92,11 +92,11 @@ def _linear(source: Grid, classes: int) -> Design:
 def _of_width(source: Grid, classes: int, width: int, anywhere: bool) -> Design:
     if source[0] * source[1] <= 4:
         return Design(source, classes, hidden=width)
-    is_thin = source[2] < 32
-    window = _window(source, _MOST_INPUTS, max(source) if min(source[:2]) == 1 else 64 if is_thin else 16)
-    grid = Design(source, classes, window).grids[0]
-    layers = [Convolution(max(8, width // 2), 3, 2) if is_thin else Convolution(width)]
-    grid = layers[0].output(grid)
+    if source[2] < 32:
+        return _from_scratch(source, classes, width, anywhere)
+    window = _window(source, _MOST_INPUTS, max(source) if min(source[:2]) == 1 else 16)
+    layers = [Convolution(width)]
+    grid = layers[0].output(Design(source, classes, window).grids[0])
     while len(layers) == 1 or grid[0] * grid[1] > (64 if anywhere else 16):
         wider = min(2 * width, 2 * grid[2])
         if grid[2] < 96:  # narrow depthwise layers save multiply-adds and no time
@@ -105,6 +105,21 @@ def _of_width(source: Grid, classes: int, width: int, anywhere: bool) -> Design:
             layers += [Convolution(grid[2], 3, 2, depthwise=True), Convolution(wider)]
         grid = Convolution(wider, stride=2).output(grid)
     return Design(source, classes, window, convolutions=tuple(layers), averages=anywhere, hidden=min(2 * width, 256))
+
+
+def _from_scratch(source: Grid, classes: int, width: int, anywhere: bool) -> Design:
+    """A tensor with few channels holds few features, so its head is a small network of its own."""
+    is_line = min(source[:2]) == 1
+    window = _window(source, _MOST_INPUTS, max(source) if is_line else 64)
+    layers = [Convolution(max(8, width // 2), 4 if source[2] <= 4 else 3, 2)]
+    grid = layers[0].output(Design(source, classes, window).grids[0])
+    while grid[0] * grid[1] > 16:
+        layers.append(Convolution(min(width, 16 * -(-grid[2] // 12)), 3, 2))
+        grid = layers[-1].output(grid)
+    layers.append(Convolution(width, 3))
+    # On a grid of 4×4 each position has seen most of the picture, and their mean overfits less than all of them.
+    averages = anywhere or not is_line
+    return Design(source, classes, window, convolutions=tuple(layers), averages=averages, hidden=min(2 * width, 256))
 
 
 def _window(source: Grid, most_values: int, longest_side: int) -> tuple[int, int]:

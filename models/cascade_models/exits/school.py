@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from cascade_core.interpreter import Array
 from cascade_models.classifier import Site
 from cascade_models.dataset import Samples
 from cascade_models.exits import design
@@ -25,20 +26,36 @@ log = logging.getLogger(__name__)
 class School:
     def __init__(self, network: Network, samples: Samples, plans: Sequence[Plan], options: Options) -> None:
         """The paper's exits learn the labels, or else the full model's answers, from the samples as they are."""
-        as_paper = options.method == "paper"
-        self._views = Views(network, samples, options.view_bytes, augment=not as_paper)
-        last = network.sites[-1]
+        self._network, self._labels, self._as_paper = network, samples.labels, options.method == "paper"
+        self._views = Views(network, samples, options.view_bytes, 0 if self._as_paper else options.effort)
+        self._values: dict[Tensor, Array] = {}
+        self._collect(plans)
+
+    def focus(self, plan: Plan) -> None:
+        """Take many more views for this plan, if its inputs alone leave room for them."""
+        if self._views.fitting(self._tensors([plan])) > 1.5 * len(self._teacher.logits):
+            self._collect([plan])
+
+    def _tensors(self, plans: Sequence[Plan]) -> list[Tensor]:
+        last = self._network.sites[-1]
         features = layers.pool(last.as_grid(last.tensor), *last.grid[:2])
+        return [self._network.logits, features, *(tensor for plan in plans for tensor in _inputs(plan))]
+
+    def _collect(self, plans: Sequence[Plan]) -> None:
         log.info("Running the model on the training samples")
-        self._values = self._views.collect([network.logits, features, *(t for plan in plans for t in _inputs(plan))])
-        logits = self._values[network.logits]
-        if as_paper:
-            classes = logits.argmax(axis=1) if samples.labels is None else samples.labels[: len(logits)]
+        self._values.clear()
+        tensors = self._tensors(plans)
+        self._values = self._views.collect(tensors)
+        logits, features = self._values[tensors[0]], self._values[tensors[1]]
+        if self._as_paper:
+            classes = logits.argmax(axis=1) if self._labels is None else self._labels[: len(logits)]
             self._teacher = Teacher(np.float32(30) * (classes[:, None] == np.arange(logits.shape[1])), temperature=1)
         else:
-            self._teacher = Teacher.of(logits, self._values[features]) if features.size <= 4096 else Teacher(logits)
+            self._teacher = Teacher.of(logits, features) if features[0].size <= 4096 else Teacher(logits)
 
     def teach(self, plan: Plan, effort: float = 1.0) -> Exit:
+        if plan.pooled not in self._values:
+            self._collect([plan])
         log.info("Training a %s, on %s views", plan, f"{len(self._teacher.logits):,}")
         head = train(plan, self._values, self._teacher, effort)
         logits, features = head.attach(plan.design, plan.pooled)

@@ -12,10 +12,12 @@ from cascade_models.exits.plan import Plan
 from cascade_models.framework import keras, tf
 from cascade_models.graph import layers
 from cascade_models.graph.nodes import Tensor
+from cascade_models.muon import step_kernel
 
 _TEMPERATURE = 2.0
 _HINTS = 64
 _WORK = 3.5e12  # multiply-adds of forward passes, at full effort
+_MOST_SEEN = 1_200_000  # views, at full effort
 _WORK_PER_VALUE = 100  # what moving an activation costs TensorFlow, in multiply-adds
 
 
@@ -77,16 +79,20 @@ def train(plan: Plan, values: dict[Tensor, Array], teacher: Teacher, effort: flo
     mean, deviation = _moments(inputs[:2000].astype(np.float32))
 
     work = design.macs + _WORK_PER_VALUE * sum(map(prod, design.grids))
-    seen = min((15 if plan.prior else 30) * max(len(inputs), 1000), 1_500_000, _WORK / work)
-    seen *= effort if design.convolutions else 1
+    effort = effort if design.convolutions else 1
+    # Under a short effort, large and small heads see as many views, or an audition would favour the small.
+    wanted = effort * min((15 if plan.prior else 30) * max(len(inputs), 1000), _MOST_SEEN)
+    seen = min(wanted, max(effort, 1) * _WORK / work)
     batch = 64 if seen < 250_000 else 128 if seen < 800_000 else 256
     steps = max(100, int(seen / batch))
 
     keras.utils.set_random_seed(0)
     model = _keras_model(design, plan.prior is not None, hints.shape[1])
     gain = keras.Variable(1.0)
-    variables = [*model.trainable_variables, gain]
-    peak = 1e-3 if plan.prior else 6e-3 if design.convolutions else 3e-3
+    kernels = [layer.kernel for layer in model.layers if isinstance(layer, keras.layers.Conv2D)]
+    velocities = [tf.Variable(tf.zeros(kernel.shape)) for kernel in kernels]
+    others = [*(v for v in model.trainable_variables if not any(v is kernel for kernel in kernels)), gain]
+    peak = 1e-3 if plan.prior else 2e-2 if design.convolutions else 3e-3
     if not design.convolutions and not design.hidden:  # each step moves a logit by all of its weights at once
         peak = min(peak, 0.04 / prod(design.grids[0]) ** 0.5)
     rate = keras.optimizers.schedules.CosineDecay(
@@ -94,9 +100,9 @@ def train(plan: Plan, values: dict[Tensor, Array], teacher: Teacher, effort: flo
     )
     optimizer = keras.optimizers.AdamW(rate, weight_decay=0.05, beta_2=0.99)
     optimizer.exclude_from_weight_decay([gain])
-    optimizer.build(variables)
+    optimizer.build(others)
 
-    @tf.function  # type: ignore[untyped-decorator]
+    @tf.function(autograph=False)  # type: ignore[untyped-decorator]
     def step(x: Any, prior: Any, wanted: Any, hinted: Any) -> None:
         with tf.GradientTape() as tape:
             logits, guessed = model((tf.cast(x, tf.float32) - mean) / deviation, training=True)
@@ -105,14 +111,29 @@ def train(plan: Plan, values: dict[Tensor, Array], teacher: Teacher, effort: flo
             loss = tf.reduce_mean(loss) * teacher.temperature**2
             if hints.size:
                 loss += 2 * tf.reduce_mean((guessed - hinted) ** 2)
-        optimizer.apply(tape.gradient(loss, variables, unconnected_gradients="zero"), variables)
+        of_kernels, of_others = tape.gradient(loss, (kernels, others), unconnected_gradients="zero")
+        for kernel, velocity, gradient in zip(kernels, velocities, of_kernels, strict=True):
+            step_kernel(kernel, velocity, gradient, optimizer.learning_rate / peak)
+        optimizer.apply(of_others, others)
 
     rng = np.random.default_rng(0)
     order = np.concatenate([rng.permutation(len(inputs)) for _ in range(steps * batch // len(inputs) + 1)])
     for rows in order[: steps * batch].reshape(steps, batch):
         step(inputs[rows], priors[rows].astype(np.float32), teacher.logits[rows].astype(np.float32), hints[rows])
-    weights = [(*layer.get_weights(),) for layer in model.layers if layer.weights and layer.name != "hints"]
-    return Head(mean, deviation, weights, float(gain))
+    return Head(mean, deviation, _folded(model), float(gain))
+
+
+def _folded(model: Any) -> list[tuple[Array, Array]]:
+    """Return each layer's kernel and bias, with the normalisation that follows it folded in."""
+    weights: list[Any] = []
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            (kernel,), (offset, mean, variance) = weights.pop(), layer.get_weights()
+            scale = 1 / np.sqrt(variance + layer.epsilon)
+            weights.append((kernel * scale.reshape(-1, kernel.shape[-1]), offset - mean * scale))
+        elif layer.weights and layer.name != "hints":
+            weights.append(layer.get_weights())
+    return weights
 
 
 def _moments(inputs: Array) -> tuple[Array, Array]:
@@ -124,12 +145,13 @@ def _moments(inputs: Array) -> tuple[Array, Array]:
 def _keras_model(design: Design, corrects: bool, hints: int) -> Any:
     x = source = keras.Input(design.grids[0])
     for layer, grid in zip(design.convolutions, design.grids, strict=False):
-        settings = {"strides": layer.stride, "padding": "same", "activation": "relu"}
+        settings = {"strides": layer.stride, "padding": "same", "use_bias": False}
         if layer.depthwise:
             start = keras.initializers.RandomNormal(0.1, 0.25)
             x = keras.layers.DepthwiseConv2D(layer.kernel(grid), depthwise_initializer=start, **settings)(x)
         else:
-            x = keras.layers.Conv2D(layer.width, layer.kernel(grid), kernel_initializer="he_uniform", **settings)(x)
+            x = keras.layers.Conv2D(layer.width, layer.kernel(grid), kernel_initializer="lecun_uniform", **settings)(x)
+        x = keras.layers.ReLU()(keras.layers.BatchNormalization(scale=False, momentum=0.9)(x))
     x = keras.layers.GlobalAveragePooling2D()(x) if design.averages else keras.layers.Flatten()(x)
     x = keras.layers.Dropout(0.2)(x) if corrects else x
     x = keras.layers.Dense(design.hidden, "relu")(x) if design.hidden else x

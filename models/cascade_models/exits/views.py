@@ -19,19 +19,22 @@ _MOST_VIEWS = 120_000
 class Views:
     """The samples, then distorted copies of them. A number always gives the same view."""
 
-    def __init__(self, network: Network, samples: Samples, memory: int, augment: bool) -> None:
+    def __init__(self, network: Network, samples: Samples, memory: int, effort: float) -> None:
+        """With an `effort` of 0 there are only the samples."""
         self._memory = memory
         self._sample, self._samples = network.sample, samples
         wanted = min(max(6 * len(samples), min(3000, 30 * len(samples))), _MOST_MACS / network.macs, _MOST_VIEWS)
-        self.count = max(len(samples), int(wanted) if augment else 0)
+        self.count = max(len(samples), int(wanted * effort))
         self._mirrors = self.count > len(samples) and samples.spec.is_image and _ignores_mirroring(network, samples)
 
+    def fitting(self, tensors: Sequence[Tensor]) -> int:
+        """For how many views these tensors fit in memory."""
+        return min(self.count, self._memory // sum(tensor.size * _type(tensor).itemsize for tensor in set(tensors)))
+
     def collect(self, tensors: Sequence[Tensor], most: int | None = None) -> dict[Tensor, Array]:
-        """Return these float tensors' values on as many views as fit in memory. Large ones take half precision."""
-        types = {tensor: np.dtype("float32" if tensor.size <= 2048 else "float16") for tensor in tensors}
-        room = self._memory // sum(tensor.size * dtype.itemsize for tensor, dtype in types.items())
-        count = min(self.count, room, most or room)
-        values = {tensor: np.empty((count, *tensor.shape[1:]), dtype) for tensor, dtype in types.items()}
+        """Return these float tensors' values on as many views as fit in memory."""
+        count = min(self.fitting(tensors), most or self.count)
+        values = {tensor: np.empty((count, *tensor.shape[1:]), _type(tensor)) for tensor in tensors}
         content = flatbuffer.write([self._sample], list(values))
 
         def run(model: Model, number: int) -> None:
@@ -53,6 +56,10 @@ class Views:
             return (mixed if sample.dtype.kind == "f" else mixed.clip(*_range(sample, other))).astype(sample.dtype)
         sample = _zoom(sample, rng) if min(sample.shape[:2]) > 64 else _shift(sample, rng)
         return np.ascontiguousarray(sample[:, ::-1] if self._mirrors and rng.random() < 0.5 else sample)
+
+
+def _type(tensor: Tensor) -> np.dtype[np.floating]:
+    return np.dtype("float32" if tensor.size <= 2048 else "float16")
 
 
 def _range(first: Array, second: Array) -> tuple[float, float]:

@@ -35,10 +35,11 @@ def find_splits(folder: Path) -> tuple[Path, Path]:
 
 
 def load(folder: Path, labels: Sequence[str], spec: InputSpec, limit: int) -> Dataset:
-    """Draw up to `limit` test photos, and a quarter more training photos, of which a third are for validation."""
+    """Draw up to `limit` test photos, and a quarter more training photos, of which three fifths are for validation."""
     train, test = find_splits(folder)
     known = _read(train, labels, spec, limit * 5 // 4)
-    return Dataset(known[len(known) // 3 :], known[: len(known) // 3], _read(test, labels, spec, limit))
+    held_out = len(known) * 3 // 5
+    return Dataset(known[held_out:], known[:held_out], _read(test, labels, spec, limit))
 
 
 def _read(folder: Path, labels: Sequence[str], spec: InputSpec, limit: int) -> Split:

@@ -12,14 +12,13 @@ import numpy as np
 
 from cascade_core.files import write_atomic
 from cascade_models.framework import keras, tf
+from cascade_models.muon import step_kernel
 from cascade_models.recipes.datasets import Dataset, Floats, Split, unit
 from cascade_models.recipes.networks import Hidden, fold, stack
 
 log = logging.getLogger(__name__)
 
 _MOMENTUM = 0.9
-_FILTER_MOMENTUM = 0.8
-_FILTER_RATE = 0.05  # The largest step of a convolution's kernel, relative to the kernel's own norm.
 _WARM_UP = 0.05  # The share of the steps over which the rate rises; it then falls linearly to zero.
 
 
@@ -70,7 +69,7 @@ def error(model: Any, split: Split) -> float:
 
 
 def _make_step(model: Any, velocities: list[Any], recipe: Recipe) -> Any:
-    """Nesterov momentum; convolutions take orthogonalised steps (Jordan et al.'s Muon), which need fewer epochs."""
+    """Nesterov momentum, and orthogonalised steps for convolutions."""
     weights = [weight.value for weight in model.trainable_weights]
 
     def step(images: Any, labels: Any, pace: Any) -> Any:
@@ -78,9 +77,7 @@ def _make_step(model: Any, velocities: list[Any], recipe: Recipe) -> Any:
             loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model(images, training=True)))
         for weight, velocity, gradient in zip(weights, velocities, tape.gradient(loss, weights), strict=True):
             if len(weight.shape) == 4:
-                direction = gradient + _FILTER_MOMENTUM * velocity.assign(_FILTER_MOMENTUM * velocity + gradient)
-                moved = weight - pace * _FILTER_RATE * _orthogonalised(direction)
-                weight.assign(moved * (weight.shape[-1] ** 0.5 / tf.norm(moved)))
+                step_kernel(weight, velocity, gradient, pace)
             else:
                 decayed = gradient + recipe.weight_decay * weight if len(weight.shape) == 2 else gradient
                 tf.raw_ops.ResourceApplyMomentum(
@@ -94,16 +91,6 @@ def _make_step(model: Any, velocities: list[Any], recipe: Recipe) -> Any:
         return loss
 
     return tf.function(step, autograph=False)
-
-
-def _orthogonalised(kernel: Any) -> Any:
-    """Bring the singular values of the filter matrix near 1, by Newton-Schulz iteration."""
-    matrix = tf.reshape(kernel, (-1, kernel.shape[-1]))
-    matrix /= tf.norm(matrix) + 1e-12
-    for _ in range(5):
-        gram = tf.matmul(matrix, matrix, transpose_a=True)
-        matrix = 3.4445 * matrix + matrix @ (2.0315 * gram @ gram - 4.7750 * gram)
-    return tf.reshape(matrix, kernel.shape)
 
 
 def _save(checkpoint: Path, state: list[Any], epochs_done: int) -> None:
