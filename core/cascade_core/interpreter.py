@@ -19,7 +19,7 @@ except ModuleNotFoundError:  # LiteRT has no wheel for 32-bit ARM; this is the s
 
 Array = NDArray[Any]
 
-_first_load = threading.Lock()  # taken for good by whoever loads the first model
+_muting, _has_loaded = threading.Lock(), threading.Event()
 
 
 @contextmanager
@@ -35,6 +35,14 @@ def muted_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+@contextmanager
+def _first_load() -> Iterator[None]:
+    """TFLite prints its banner once, on whichever thread gets there first."""
+    with _muting, muted_stderr():
+        yield
+    _has_loaded.set()
+
+
 class Model:
     """A loaded TFLite model, as a function from its inputs to its outputs. Not thread-safe."""
 
@@ -48,7 +56,7 @@ class Model:
             raise InputError(f"cannot load the delegate {delegate} ({error}); check its path and driver") from None
         try:
             interpreter = Interpreter(model_content=content, num_threads=threads, experimental_delegates=delegates)
-            with muted_stderr() if _first_load.acquire(blocking=False) else nullcontext():
+            with nullcontext() if _has_loaded.is_set() else _first_load():
                 interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:200]

@@ -36,8 +36,8 @@ def prepare(source: Source, spec: InputSpec) -> Array:
         if isinstance(source, Image.Image):
             return _as_pixels(source, spec)
         with Image.open(source if isinstance(source, str | os.PathLike) else io.BytesIO(source)) as image:
-            # A JPEG decodes much faster at 1/2, 1/4 or 1/8. Twice the needed size leaves no visible aliasing.
-            side = 2 * max(spec.tensor.shape[:2])
+            # A JPEG decodes much faster at 1/2, 1/4 or 1/8. Some size to spare leaves no visible aliasing.
+            side = 3 * max(spec.tensor.shape[:2]) // 2
             image.draft(None, (side, side))
             return _as_pixels(image, spec)
     except UnidentifiedImageError:
