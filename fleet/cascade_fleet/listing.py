@@ -44,7 +44,7 @@ def _row(status: DeviceStatus, now: float) -> list[str]:
         status.device,
         "online" if status.online else "offline",
         status.group or "-",
-        status.bundle[:8],
+        status.bundle[:8] if status.counters else "-",  # a will is fixed on connecting, perhaps before a rollout
         ",".join(f"{threshold:.4g}" for threshold in status.thresholds) or "-",
         f"{counts.frames:,}" if counts else "-",
         *shares,

@@ -26,6 +26,8 @@ def read_roster(path: Path) -> dict[str, dict[str, Any]]:
     """Each id with its settings, from the columns id, group, source and fps. A bare list of ids needs no heading."""
     headings, rows = _table(path)
     id_heading = next(heading for heading in _ID_HEADINGS if heading in headings)
+    if ignored := [heading for heading in headings if heading not in (id_heading, "group", "source", "fps", "")]:
+        log.info("%s: only id, group, source and fps are read, and not %s", path, ", ".join(map(ascii, ignored)))
     devices: dict[str, dict[str, Any]] = {}
     for line, cells in rows:
         row = dict(zip(headings, cells, strict=False))
