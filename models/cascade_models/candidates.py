@@ -2,6 +2,8 @@
 
 from math import inf
 
+import numpy as np
+
 from cascade_core.errors import InputError
 from cascade_models.classifier import Site
 from cascade_models.coding.crossing import Crossing, exact_crossing, fit_crossings, sample_crossing
@@ -53,7 +55,7 @@ class Candidates:
         if options.exits is not None:
             end = inf if self._has_little else cut.number if cut else last
             own = [n for n in options.exits if n <= end and n != last]
-            room = self._room_for_each(opening.plan.site) if opening else (0.05 * front.macs, inf)
+            room = self._room_for_each(opening.plan.site) if opening else (self._share_of_each() * front.macs, inf)
             device = [self._required(front, front.site(n), *room) for n in own]
             later = [n for n in options.exits if n > end]
             remote = [self._required(network, network.site(n), 0.05 * network.macs, inf) for n in later]
@@ -89,6 +91,10 @@ class Candidates:
         copy = reduced_copy(front, cut, front.labels, macs, size) if options.method == "best" else None
         head = self._head(front, cut, min(macs, 0.15 * front.macs) if options.link else macs, size)
         return [plan for plan in (copy, head) if plan]
+
+    def _share_of_each(self) -> float:
+        """With no cut, the exits that the user placed share a fifth of the network's multiply-adds."""
+        return float(np.clip(0.2 / max(1, len(self._options.exits or ())), 0.05, 0.16))
 
     def _room_for_each(self, cut: Site) -> tuple[float, float]:
         macs, size = room_after(cut, self._network, self._options)

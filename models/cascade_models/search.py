@@ -28,8 +28,8 @@ from cascade_models.tuning.path import cost_at, paper_path, path
 log = logging.getLogger(__name__)
 
 _AUDITION = 0.12  # the effort that a convolutional head gets before it has won
-_PROMISE = 0.8  # what the rest of its training is expected to make of its cost
-_SIDE_EFFORT = 0.4  # what an exit gets that the user placed
+_PROMISE = 0.6  # what the rest of its training is expected to make of its cost
+_LEAST_EFFORT = 0.4  # for each of many exits that the user placed
 _WORTH_KEEPING = 0.99  # an exit must bring the cost down to this share
 _HEADROOM = 1.25  # between the largest message seen and the broker's limit
 
@@ -93,7 +93,7 @@ def search(network: Network, front: Network, parts: Parts, options: Options) -> 
     rivals = [opening for opening in openings if opening]
     winner, best = _audition(rivals, Layout(network, front, ()), school, judge) if rivals else (0, None)
     is_free = options.method == "best" and options.exits is None
-    effort = _AUDITION if is_free else _SIDE_EFFORT * options.effort
+    effort = _AUDITION if is_free else options.effort * max(_LEAST_EFFORT, 1 / len(plans))
     device, remote = ([school.teach(plan, effort) for plan in side] for side in others[winner])
     if best and not device and not remote:
         return _finish(best, options)
