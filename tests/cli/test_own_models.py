@@ -5,13 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tf_keras
 
 from cascade_cli.main import main
 from cascade_core.bundle import Bundle
 from cascade_core.errors import InputError
 from cascade_core.interpreter import Model
 from cascade_models.classifier import open_classifier
+from cascade_models.convert import convert_keras, load_keras
 from cascade_models.framework import keras, tf
+from cascade_models.joint import train_jointly
 from cascade_models.network import NORMALIZATIONS, Network
 from tests.support import networks
 
@@ -70,6 +73,42 @@ def test_a_teachable_machine_export_opens():
     assert Model(network.whole())([np.full(SHAPE, (255, 0, 255), np.uint8)])[0] == pytest.approx(
         [0.324686, 0.375492, 0.299822], abs=1e-5
     )
+
+
+def keras_2_model(preprocess):
+    """As TensorFlow's transfer-learning tutorial builds it."""
+    old = tf_keras.layers
+    x = source = tf_keras.Input(SHAPE)
+    x = old.ReLU(6.0)(old.BatchNormalization()(old.Conv2D(8, 3, 2)(x)))
+    backbone = tf_keras.Model(source, old.Add()([x, old.DepthwiseConv2D(3, padding="same")(x)]))
+    backbone.trainable = False
+    source = tf_keras.Input(SHAPE)
+    x = backbone(preprocess(tf_keras.Sequential([old.RandomFlip(), old.RandomRotation(0.2)])(source)), training=False)
+    return tf_keras.Model(source, old.Dense(3, "softmax")(old.GlobalAveragePooling2D()(x)))
+
+
+@pytest.mark.filterwarnings("ignore:You are saving")
+@pytest.mark.parametrize("form", ["model.keras", "model.h5"])
+def test_a_model_that_keras_2_saved_opens_and_trains_jointly(tmp_path, form):
+    model, x = keras_2_model(tf_keras.applications.mobilenet_v2.preprocess_input), networks.pictures(64)[0]
+    model.save(tmp_path / form)
+    assert gives_the_same(tmp_path / form, model, x[0])
+    train_jointly(loaded := load_keras(tmp_path / form), x.astype(np.float32), np.arange(64) % 3, epochs=1)
+    assert not np.allclose(loaded.get_weights()[0], model.get_weights()[0])
+
+
+@pytest.mark.filterwarnings("ignore:You are saving")
+def test_code_inside_a_keras_2_file_is_not_run(tmp_path):
+    keras_2_model(tf_keras.layers.Lambda(lambda x: x / 255)).save(tmp_path / "a.h5")
+    with pytest.raises(InputError, match="Lambda layer"):
+        open_classifier(tmp_path / "a.h5")
+
+
+def test_arrays_that_are_not_pixels_are_pointed_to_the_one_normalisation_that_fits(tmp_path, capsys):
+    (tmp_path / "a.tflite").write_bytes(convert_keras(transfer_model()))
+    np.savez(tmp_path / "a.npz", x=np.full((20, *SHAPE), -1.5))
+    assert main(["build", f"{tmp_path}/a.tflite", "--data", f"{tmp_path}/a.npz", "-o", f"{tmp_path}/a.cascade"]) == 2
+    assert "holds no pixels for this model; if its arrays" in capsys.readouterr().err
 
 
 def test_a_recurrent_model_is_refused_with_the_remedy(tmp_path):

@@ -168,3 +168,10 @@ def test_a_bad_roster_names_the_cause_and_adds_nobody(cascade, fleet, tmp_path, 
     (tmp_path / "list.csv").write_bytes(data)
     assert cause in cascade("add", tmp_path / "list.csv", status=2)
     assert not fleet.members()
+
+
+def test_a_roster_s_unknown_columns_are_named(tmp_path, caplog):
+    (tmp_path / "list.csv").write_text("id,Frame rate\ncam-1,2\n")
+    with caplog.at_level("INFO", "cascade_fleet"):
+        assert read_roster(tmp_path / "list.csv") == {"cam-1": {}}
+    assert "and not 'framerate'" in caplog.text

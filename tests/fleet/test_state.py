@@ -9,7 +9,7 @@ from cascade_broker.config import Config, revision
 from cascade_broker.reports import Counters, Ladder, LastFrame, Point
 from cascade_core.errors import InputError, PayloadError
 from cascade_device.policy import Policy
-from cascade_fleet import assignments, changes
+from cascade_fleet import assignments, changes, listing
 from cascade_fleet.activity import RESULTS, Activity, Mix
 from cascade_fleet.prediction import Estimate, estimate, predict
 from cascade_fleet.state import Fleet, Retained, Target
@@ -145,3 +145,8 @@ def test_recent_shares_come_from_counters_when_results_are_withheld(config, when
     activity.take_result(result_of(time=100))
     activity.take_status(status_of(config=config, counters=Counters(20, 7, 12, 1), last=LastFrame(when, "owl", 0.5)))
     assert activity.mix() == Mix(1, 9, 0)
+
+
+def test_the_listing_shows_no_bundle_from_a_will():
+    stopped, vanished = status_of(online=False), status_of(online=False, counters=None)
+    assert [BUNDLE.id[:8] in listing.as_text(Fleet(), [status], 0) for status in (stopped, vanished)] == [True, False]

@@ -63,7 +63,7 @@ def write_photos(folder, shades):
 def test_class_folders_bear_names_or_wordnet_ids(count, classes, tmp_path):
     write_photos(tmp_path, classes)  # each photo's shade is its class, modulo 250
     data = photos.load(tmp_path, [f"class_{number}" for number in range(count)], SPEC, 80)
-    assert [len(split) for split in (data.train, data.validation, data.test)] == [67, 33, 80]
+    assert [len(split) for split in (data.train, data.validation, data.test)] == [40, 60, 80]
     assert np.array_equal(data.test.x[:, 0, 0, 0], data.test.y % 250)
 
 
