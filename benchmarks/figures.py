@@ -102,6 +102,19 @@ def build_cost() -> str:
     return table(["Photos", "Seconds", "CPU seconds", "Peak MB", "Codec over model, by attempt"], rows)
 
 
+def interfaces() -> str:
+    def text(seconds: float) -> str:
+        return f"{seconds:.2f} s" if seconds >= 0.1 else f"{1000 * seconds:.2g} ms"
+
+    found = read("interfaces")
+    tables = [
+        table(["", *sizes.split(" / ")], ([name, *map(text, pair)] for name, pair in rows.items()))
+        for sizes, rows in found["seconds"].items()
+    ]
+    helps = "`cascade --help` takes {}, and `cascade build --help` {}.".format(*map(text, found["help"].values()))
+    return "\n\n".join([helps, *tables])
+
+
 def plot() -> None:
     rows = read("uplink_camera")["methods"]
     methods = [method for method in reversed(METHODS) if method in rows]
@@ -125,6 +138,7 @@ def main() -> None:
         "latency": latency,
         "bound": bound,
         "build": build_cost,
+        "interfaces": interfaces,
     }
     page = DOCS / "benchmarks.md"
     marked = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
