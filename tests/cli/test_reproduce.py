@@ -65,9 +65,8 @@ def test_a_small_recipe_learns_and_its_exits_behave_as_in_the_tables(experiment,
     answers = [network([image.reshape(1, *image.shape[:2], -1) / np.float32(255)])[0].argmax() for image in x]
     assert np.mean(answers != y) == pytest.approx(found.uncut.error, abs=0.006)
     with Device(output / f"{experiment}.cascade") as device:
-        assert np.mean([device.classify(image).index for image in x] != y) == pytest.approx(
-            found.methods["ours"].chosen.error
-        )
+        assert np.mean([device.classify(image).index for image in x] != y) == pytest.approx(found.best.error)
+    with Device(output / f"{experiment}-steps/ours.cascade") as device:
         depths = [np.mean([device.classify(image, threshold=t).exit for image in x]) for t in (0, 0.7, 0.95, 1)]
     assert depths[0] == 0 and depths[-1] == 4 and all(a < b for a, b in pairwise(depths))
 

@@ -5,21 +5,16 @@ from dataclasses import replace
 
 from cascade_core.bundle import Bundle
 from cascade_core.manifest import Attempt, Cut, Level, OperatingPoint
+from cascade_models.alternatives import blind_exit
 from cascade_models.assemble import Layout, assemble
 from cascade_models.certify import safest_point
 from cascade_models.classifier import Site
 from cascade_models.coding.crossing import Crossing, exact_crossing, sample_crossing
 from cascade_models.exits.design import Design
 from cascade_models.exits.plan import Exit, Plan
-from cascade_models.graph import layers
-from cascade_models.graph.nodes import Tensor
 from cascade_models.network import Network, tensor_spec
 
 JPEG_QUALITY = 75
-
-
-def uncut(network: Network) -> Bundle:
-    return assemble(Layout(network, network, ((),)))
 
 
 def send_float32(network: Network) -> Bundle:
@@ -35,13 +30,13 @@ def send_jpeg(network: Network) -> Bundle:
 
 def big_little(big: Network, little: Network) -> Bundle:
     """The little network answers if it is sure. Otherwise the big one starts again from the image."""
-    exits = ((_exit(little.sites[-1], little.logits),), ())
-    return on_device(assemble(Layout(big, little, exits, (sample_crossing(big),))))
+    site, logits = little.sites[-1], little.logits
+    own = Exit(Plan(site, site, Design(site.grid, logits.size)), logits, logits)
+    return on_device(assemble(Layout(big, little, ((own,), ()), (sample_crossing(big),))))
 
 
-def at_point(bundle: Bundle, max_disagreement: float) -> Bundle:
-    """Make the loosest point that is certified within this budget the default."""
-    number = bundle.manifest.points.index(bundle.point_for(max_disagreement))
+def at_point(bundle: Bundle, number: int) -> Bundle:
+    """Make this point of the ladder the default."""
     return Bundle.create(replace(bundle.manifest, default_point=number, curve=()), bundle.parts)
 
 
@@ -61,11 +56,4 @@ def _with_cuts(bundle: Bundle, cuts: Sequence[Cut]) -> Bundle:
 
 
 def _offload_all(network: Network, crossing: Crossing) -> Bundle:
-    """A device must have an exit, so this one gets an exit that costs nothing: it gives every class the first pixel."""
-    pixels = layers.reshape(network.sample, (1, network.sample.size))
-    logits = layers.convert(layers.gather(pixels, [0] * len(network.labels)))
-    return assemble(Layout(network, network, ((_exit(network.sites[0], logits),), ()), (crossing,)))
-
-
-def _exit(site: Site, logits: Tensor) -> Exit:
-    return Exit(Plan(site, site, Design(site.grid, logits.size)), logits, logits)
+    return assemble(Layout(network, network, ((blind_exit(network),), ()), (crossing,)))

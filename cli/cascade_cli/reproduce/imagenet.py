@@ -10,7 +10,7 @@ import numpy as np
 from cascade_broker.local import LocalBroker
 from cascade_cli.reproduce import bundles, published
 from cascade_cli.reproduce.intervals import Mean, added_error
-from cascade_cli.reproduce.links import Offloading, Outcomes, Stopwatch, never
+from cascade_cli.reproduce.links import Offloading, Outcomes, Stopwatch, classify_all, never
 from cascade_cli.reproduce.results import Distributed, MethodName, Offloaded, Setup
 from cascade_cli.reproduce.sweeps import Traced
 from cascade_cli.reproduce.timing import Setting, spread, time_settings
@@ -18,18 +18,20 @@ from cascade_cli.reproduce.traces import TOP, Thresholds, Trace
 from cascade_cli.reproduce.workspace import Workspace
 from cascade_core.bundle import Bundle
 from cascade_core.interpreter import Array
+from cascade_models.alternatives import all_local
 from cascade_models.build import build
 from cascade_models.classifier import Site
 from cascade_models.network import Network
 from cascade_models.options import Link, Options
 from cascade_models.recipes import photos
+from cascade_models.recipes.datasets import Split
 from cascade_models.tuning.path import paper_path
 
 log = logging.getLogger(__name__)
 
 SLOWDOWN = 10.0
-BUDGET = 0.003  # the top-5 error that the paper's threshold may add
-STRICT, LOOSE = 0.02, 0.05  # the share of top-1 answers that our method may change: in the summary, and in the tables
+BUDGET = 0.003  # the top-5 error that a cascade may add
+_DISAGREEMENT = 0.02  # in top-1 answers, about what comes with that error; the codec's levels are fitted around it
 _SWEEP_PHOTOS = 30
 _EARLY, _LATE = 0.1, 0.6  # the largest share of the multiply-adds that comes before each cut
 
@@ -58,16 +60,17 @@ class LinkExperiment:
         self._add_exact("early", lambda: bundles.cut_at_first_exit(plain, early), thresholds)
         self._add_exact("late", lambda: plain, thresholds)
 
-        ours = self._add_coded("early-ours", lambda: self._build("best", early))
-        self._add_coded("strict", lambda: bundles.at_point(ours, STRICT)).save(output / "imagenet.cascade")
+        ours = self._add_coded("early-ours", lambda: self._ours(validation, early))
+        ours.save(output / "imagenet.cascade")
         self._add_coded("jpeg", lambda: bundles.send_jpeg(network))
         if not brief:
-            self._local["ours"] = self._traced(self._add_coded("late-ours", lambda: self._build("best", early, late)))
+            ours = self._add_coded("late-ours", lambda: self._ours(validation, early, late))
+            self._local["ours"] = self._traced(ours)
 
     def measure(self, seconds: float = 0.5) -> Distributed:
         """`seconds` is how long each group of photos is timed on each link."""
         test, thresholds = self._data.test, list(published.THRESHOLDS["imagenet"])
-        uncut = Traced(bundles.uncut(self._network), self._local["paper"].trace.last_exit())
+        uncut = Traced(all_local(self._network), self._local["paper"].trace.last_exit())
         log.info("Timing each exit and threshold on one machine")
         settings = [s for each in self._local.values() for s in each.settings(thresholds)]
         times = time_settings([Setting(uncut.bundle, ()), *settings], test.x[spread(_SWEEP_PHOTOS, len(test))])
@@ -75,13 +78,11 @@ class LinkExperiment:
         with LocalBroker() as broker:
             for path, choices in self._ways.items():
                 log.info("Timing %r", path.stem)
-                links = [published.HEADLINE_LINK] if "strict" in choices else published.LINKS
                 with Offloading.start(broker, path) as offloading:
                     stopwatch = Stopwatch(offloading, test.x, SLOWDOWN, seconds)
                     for name, (chosen, outcomes) in choices.items():
-                        offloaded[name] = _summed_up(
-                            outcomes, uncut.trace.rank[:, 0], stopwatch.latencies(chosen, outcomes, links)
-                        )
+                        latencies = stopwatch.latencies(chosen, outcomes, published.LINKS)
+                        offloaded[name] = _summed_up(outcomes, uncut.trace.rank[:, 0], latencies)
         return Distributed(
             experiment="imagenet",
             setup=Setup.of(self._data),
@@ -99,7 +100,7 @@ class LinkExperiment:
         """The cut follows the last exit."""
         link, numbers = published.HEADLINE_LINK, tuple(site.number for site in exits)
         options = Options(
-            STRICT,
+            _DISAGREEMENT,
             device_share=1.0,
             method=method,
             cuts=numbers[-1:],
@@ -107,8 +108,16 @@ class LinkExperiment:
             link=Link(link.mbits * 1e6, link.round_trip_ms / 1000),
             slowdown=SLOWDOWN,
         )
-        bundle = build(self._network, self._data.parts(self._network.spec), options).bundle
-        return bundles.at_point(bundle, LOOSE)
+        return build(self._network, self._data.parts(self._network.spec), options).bundle
+
+    def _ours(self, validation: Trace, *exits: Site) -> Bundle:
+        """Build, and take the loosest point of the ladder that the validation photos afford."""
+        built = self._work.bundle(f"ladder-{exits[-1].number}", lambda: self._build("best", *exits))
+        for number in range(len(built.manifest.points) - 1, 0, -1):
+            bundle = bundles.at_point(built, number)
+            if validation.affords(self._outcomes("validation", bundle, self._data.validation).rank, BUDGET, TOP):
+                return bundle
+        return bundles.at_point(built, 0)
 
     def _traced(self, bundle: Bundle) -> Traced:
         local = bundles.on_device(bundle)
@@ -126,17 +135,19 @@ class LinkExperiment:
         self._ways[self._work.steps / f"{name}.cascade"] = way
 
     def _add_coded(self, name: str, make: Callable[[], Bundle]) -> Bundle:
-        """A codec loses something, so every test photo goes through a device and a worker."""
-        bundle, path, test = self._work.bundle(name, make), self._work.steps / f"{name}.cascade", self._data.test
-        thresholds = bundle.default_point.thresholds
-
-        def score() -> list[Array]:
-            log.info("Classifying %s photos with %r", f"{len(test):,}", name)
-            with LocalBroker() as broker, Offloading.start(broker, path) as offloading:
-                return offloading.outcomes(test.x, test.y, thresholds)
-
-        self._ways[path] = {name: (thresholds, Outcomes(*self._work.arrays(f"test-{bundle.id}", score)))}
+        bundle = self._work.bundle(name, make)
+        choice = bundle.default_point.thresholds, self._outcomes("test", bundle, self._data.test)
+        self._ways[self._work.steps / f"{name}.cascade"] = {name: choice}
         return bundle
+
+    def _outcomes(self, name: str, bundle: Bundle, split: Split) -> Outcomes:
+        """A codec loses something, so every photo goes through a device and a worker."""
+
+        def classify() -> list[Array]:
+            log.info("Classifying %s %s photos", f"{len(split):,}", name)
+            return classify_all(bundle, split)
+
+        return Outcomes(*self._work.arrays(f"{name}-{bundle.id}", classify))
 
 
 def _smallest_site(network: Network, share: float) -> Site:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ from cascade_core.bundle import Bundle
 from cascade_core.errors import CascadeError
 from cascade_core.interpreter import Array
 from cascade_device import Device
+from cascade_models.recipes.datasets import Split
+from cascade_worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,7 @@ _MIN_PHOTOS, _MAX_PHOTOS = 2, 64
 
 @dataclass(frozen=True)
 class Outcomes:
-    """What became of each test photo, which does not depend on the link."""
+    """What became of each photo, which does not depend on the link."""
 
     exit: Array
     rank: Array  # as in `Trace`
@@ -61,18 +64,31 @@ class Offloading:
                 yield cls(device, proxy)
 
     def classify(self, photo: Array, thresholds: Thresholds) -> Result:
-        for _ in range(_TRIES):
-            result = self.device.classify(photo, threshold=thresholds, timeout=_TIMEOUT)
-            if result.source != "fallback":
-                return result
-            self.device.wait_for_worker(_TIMEOUT)
-        raise CascadeError(f"a frame got no answer from the worker ({result.reason}); run the command again")
+        return _answer(self.device, photo, thresholds)
 
-    def outcomes(self, photos: Array, truths: Array, thresholds: Thresholds) -> list[Array]:
-        """Classify every photo, and return the fields of `Outcomes`."""
-        labels, results = self.device.bundle.labels, [self.classify(photo, thresholds) for photo in photos]
-        ranks = [place([name for name, _ in r.top], labels[truth]) for r, truth in zip(results, truths, strict=True)]
-        return [np.array([r.exit for r in results]), np.array(ranks), np.array([r.sent_bytes for r in results])]
+
+def classify_all(bundle: Bundle, photos: Split) -> list[Array]:
+    """Return the fields of `Outcomes` at the bundle's default point. Nothing is timed, so it takes every core."""
+    with (
+        LocalBroker() as broker,
+        Worker(bundle, broker.url, updates=False) as worker,
+        Device(bundle, broker.url, "paper", state_dir=False) as device,
+        ThreadPoolExecutor(worker.threads) as pool,
+    ):
+        device.wait_for_worker(_TIMEOUT)
+        results = list(pool.map(lambda photo: _answer(device, photo, bundle.default_point.thresholds), photos.x))
+    truths = [bundle.labels[number] for number in photos.y]
+    ranks = [place([name for name, _ in r.top], truth) for r, truth in zip(results, truths, strict=True)]
+    return [np.array([r.exit for r in results]), np.array(ranks), np.array([r.sent_bytes for r in results])]
+
+
+def _answer(device: Device, photo: Array, thresholds: Thresholds) -> Result:
+    for _ in range(_TRIES):
+        result = device.classify(photo, threshold=thresholds, timeout=_TIMEOUT)
+        if result.source != "fallback":
+            return result
+        device.wait_for_worker(_TIMEOUT)
+    raise CascadeError(f"a frame got no answer from the worker ({result.reason}); run the command again")
 
 
 class _Group(NamedTuple):

@@ -76,7 +76,9 @@ class Small:
     epochs: int
     budget: float
     uncut: Row
-    methods: dict[MethodName, Method]
+    methods: dict[MethodName, Method]  # with the paper's five exits
+    best: Chosen  # with fewer exits, or other ones
+    best_at: list[float]  # the share of the network's multiply-adds that each of those takes to reach and run
     from_scratch: list[float]  # the error of the path to each inner exit, trained alone
     big_little: Sweep | None
 
@@ -90,7 +92,7 @@ class Offloaded:
     added_top5_error: Interval
     local_share: float
     bytes_per_frame: float
-    ms: list[Mean]  # on each link; for "strict", on the headline link alone
+    ms: list[Mean]  # on each link
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from cascade_cli.reproduce.traces import Trace
 from cascade_cli.reproduce.workspace import Workspace
 from cascade_core.bundle import Bundle
 from cascade_core.files import write_atomic
+from cascade_models.alternatives import all_local
+from cascade_models.bounds import fewest_samples
 from cascade_models.build import build
 from cascade_models.certify import RUNGS, certify
 from cascade_models.classifier import open_classifier
@@ -43,6 +45,8 @@ class Task:
     labels: tuple[str, ...]
     budget: float  # the error that the cascade may add
     disagreement: float  # about what comes with that error; the search compares exits at this level
+    exits: tuple[int, ...] | None = None  # of the best bundle; None searches
+    effort: float = 1.0  # for those exits
     deforms: bool = False  # the exits learn from variations too, as the paper's do on MNIST
     has_rivals: bool = False  # the paths trained from scratch, and Big-little
 
@@ -55,6 +59,8 @@ TASKS = {
         ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"),
         0.0025,
         0.03,
+        exits=(0,),  # on the validation images, one large exit beats the two small ones that the search keeps
+        effort=3,
         has_rivals=True,
     ),
 }
@@ -70,19 +76,23 @@ class SmallExperiment:
         model = work.file(f"{task.name}.tflite", lambda: convert_keras(self._train(task.recipe)))
         write_atomic(output / model.name, model.read_bytes())
         network = self._open(model)
-        self._uncut = self._traced(bundles.uncut(network))
-        self._methods: dict[MethodName, Traced] = {"paper": self._build("paper", network)}
-        best = self._build("ours", network)
-        best.bundle.save(output / f"{task.name}.cascade")
+        self._uncut = self._traced(all_local(network))
+        options = Options(task.disagreement, cuts=(), view_bytes=_VIEW_BYTES)
+        self._best = self._build("best", network, replace(options, exits=task.exits, effort=task.effort))
+        self._best.bundle.save(output / f"{task.name}.cascade")
+        five = replace(options, exits=exit_sites(network))
+        plain = replace(five, method="paper")
+        self._methods: dict[MethodName, Traced] = {"paper": self._build("paper", network, plain)}
         if joint:
-            self._methods["joint"] = self._build("joint", self._open(work.file("joint.tflite", self._train_jointly)))
-        self._methods["ours"] = best
+            retrained = self._open(work.file("joint.tflite", self._train_jointly))
+            self._methods["joint"] = self._build("joint", retrained, plain)
+        self._methods["ours"] = self._build("ours", network, five)
 
         self._from_scratch: list[Traced] = []
         self._big_little: Traced | None = None
         if task.has_rivals:
             paths = [self._trained_alone(depth) for depth in range(1, len(task.recipe.hidden))]
-            self._from_scratch = [self._traced(bundles.uncut(self._open(path))) for path in paths]
+            self._from_scratch = [self._traced(all_local(self._open(path))) for path in paths]
             self._big_little = self._traced(bundles.big_little(network, self._open(paths[0], beside=network)))
         else:
             typical = shares(self._methods["paper"].trace, data.test.y).typical
@@ -97,15 +107,19 @@ class SmallExperiment:
         ]
         times = time_settings(swept, test.x[spread(_SWEEP_SAMPLES, len(test))])
         log.info("Timing the chosen thresholds")
-        times |= time_settings([Setting(each.bundle, ()) for each in (self._uncut, *self._methods.values())], test.x)
+        everyone = self._uncut, self._best, *self._methods.values()
+        times |= time_settings([Setting(each.bundle, ()) for each in everyone], test.x)
+
+        def chosen(traced: Traced) -> Chosen:
+            trace, own = traced.trace, traced.bundle.default_point.thresholds
+            wrong = trace.ranks(own) > 0
+            added, answered = added_error(wrong, trace.rank[:, -1] > 0), of_exits(trace, trace.answering(own))
+            return Chosen(own, float(wrong.mean()), added, answered, times[Setting(traced.bundle, ())])
 
         def method(traced: Traced) -> Method:
-            trace, chosen = traced.trace, traced.bundle.default_point.thresholds
-            wrong = trace.ranks(chosen) > 0
-            added = added_error(wrong, trace.rank[:, -1] > 0)
-            answered, ms = of_exits(trace, trace.answering(chosen)), times[Setting(traced.bundle, ())]
-            best = Chosen(chosen, float(wrong.mean()), added, answered, ms)
-            return Method(traced.sweep(thresholds, times), best, shares(trace, test.y))
+            return Method(traced.sweep(thresholds, times), chosen(traced), shares(traced.trace, test.y))
+
+        macs = np.cumsum([stage.macs for stage in self._best.bundle.manifest.stages])
 
         return Small(
             experiment=task.name,
@@ -114,6 +128,8 @@ class SmallExperiment:
             budget=task.budget,
             uncut=self._uncut.row((), times),
             methods={name: method(traced) for name, traced in self._methods.items()},
+            best=chosen(self._best),
+            best_at=(macs[:-1] / self._uncut.bundle.manifest.stages[0].macs).tolist(),
             from_scratch=[float(np.mean(each.trace.rank > 0)) for each in self._from_scratch],
             big_little=little.sweep(thresholds, times) if little else None,
         )
@@ -145,17 +161,15 @@ class SmallExperiment:
     def _traced(self, bundle: Bundle) -> Traced:
         return Traced(bundle, Trace.of(self._work, "test", bundle, self._data.test))
 
-    def _build(self, name: MethodName, network: Network) -> Traced:
+    def _build(self, name: str, network: Network, options: Options) -> Traced:
         def make() -> Bundle:
-            method: Literal["best", "paper"] = "best" if name == "ours" else "paper"
-            options = Options(
-                self._task.disagreement, method=method, cuts=(), exits=exit_sites(network), view_bytes=_VIEW_BYTES
-            )
             built = build(network, replace(self._data, train=self._examples()).parts(network.spec), options)
-            # The budget is a few images, which no certificate can resolve, so the measured error picks the point.
-            trace = Trace.of(self._work, "validation", built.bundle, self._data.validation)
-            path = trace.affordable(built.path, self._task.budget)
-            manifest = certify(built.trial, path, replace(options, max_disagreement=RUNGS[-1]))
+            if len(built.trial.samples) >= fewest_samples(budget := self._task.budget):
+                manifest = certify(built.trial, built.path, replace(options, max_accuracy_loss=budget))
+            else:  # no certificate can resolve so small a budget, so the measured error picks the point
+                trace = Trace.of(self._work, "validation", built.bundle, self._data.validation)
+                path = trace.affordable(built.path, budget)
+                manifest = certify(built.trial, path, replace(options, max_disagreement=RUNGS[-1]))
             return Bundle.create(manifest, built.bundle.parts)
 
         return self._traced(self._work.bundle(name, make))

@@ -26,17 +26,17 @@ def summary(experiments: Sequence[Results]) -> str:
         threshold = HEADLINE_THRESHOLD[results.experiment]
         if isinstance(results, Small):
             title, printed = _TITLES[results.experiment], published.thresholds(results.experiment)[threshold]
-            chosen = [results.methods["paper"].chosen, results.methods["ours"].chosen]
+            chosen = [results.methods["paper"].chosen, results.best]
             rows.append([f"{title}: error of the full network", f"{last.error}%", *[percent(results.uncut.error)] * 2])
             gains = [f"{last.ms / printed.ms:.2f}×", *(speed_up(results.uncut.ms, each.ms) for each in chosen)]
             losses = [f"{printed.error - last.error:+.2f}", *(points(each.added_error) for each in chosen)]
             rows += [[f"{title}: speed-up", *gains], [f"{title}: error added, in points", *losses]]
         else:
-            ways = plain, strict = results.offloaded["early-chosen"], results.offloaded["strict"]
+            ways = results.offloaded["early-chosen"], results.offloaded["early-ours"]
             whole = results.offloaded["float32"].ms[_HEADLINE]
             gain = published.CLOUD_MS[_HEADLINE] / published.CUT_MS["early"][threshold][_HEADLINE]
             loss = published.CUT_ERRORS["early"][threshold][1] - last.top5_error
-            gains = [f"{gain:.2f}×", speed_up(whole, plain.ms[_HEADLINE]), speed_up(whole, strict.ms[0])]
+            gains = [f"{gain:.2f}×", *(speed_up(whole, way.ms[_HEADLINE]) for way in ways)]
             losses = [f"{loss:+.2f}", *(points(way.added_top5_error) for way in ways)]
             rows.append(["ImageNet scale, emulated, 10 Mbit/s and 10 ms: speed-up over the float32 input", *gains])
             rows.append(["ImageNet scale: top-5 error added, in points", *losses])
@@ -81,15 +81,16 @@ def _cell(results: Results, error: float, top5_error: float, ms: str, relative: 
 
 
 def chosen(results: Small) -> str:
+    titled = [(METHODS[name], method.chosen) for name, method in results.methods.items()]
     rows = [
         [
-            METHODS[name],
-            ", ".join(f"{threshold:.6g}" for threshold in method.chosen.thresholds),
-            ", ".join(percent(share, 0) for share in method.chosen.shares),
-            percent(method.chosen.error),
-            estimate(method.chosen.ms),
+            title,
+            ", ".join(f"{threshold:.6g}" for threshold in each.thresholds),
+            ", ".join(percent(share, 0) for share in each.shares),
+            percent(each.error),
+            estimate(each.ms),
         ]
-        for name, method in results.methods.items()
+        for title, each in [*titled, (f"{METHODS['ours']}, best exits", results.best)]
     ]
     uncut = ["Uncut network", "", "", percent(results.uncut.error), estimate(results.uncut.ms)]
     return table(["", "Thresholds", "Answered by each exit", "Test error", "ms"], [uncut, *rows])
@@ -136,7 +137,7 @@ def big_little(results: Small) -> str:
 
 
 def jpeg_gain(results: Distributed) -> Mean:
-    return results.offloaded["strict"].ms[0].over(results.offloaded["jpeg"].ms[_HEADLINE])
+    return results.offloaded["early-ours"].ms[_HEADLINE].over(results.offloaded["jpeg"].ms[_HEADLINE])
 
 
 def whole_network(results: Distributed) -> str:
@@ -158,7 +159,7 @@ def cut(results: Distributed, place: str) -> str:
         rows.append(_link_row(f"{METHODS['paper']}, t = {threshold}", results.offloaded[f"{place}-{threshold}"]))
     rows.append(_link_row(f"{METHODS['paper']}, t from validation", results.offloaded[f"{place}-chosen"]))
     if ours := results.offloaded.get(f"{place}-ours"):
-        rows.append(_link_row(f"{METHODS['ours']}, 5% point", ours))
+        rows.append(_link_row(METHODS["ours"], ours))
     return table(_LINK_HEADER, rows)
 
 

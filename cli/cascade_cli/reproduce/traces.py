@@ -11,6 +11,7 @@ from cascade_core.bundle import Bundle
 from cascade_core.interpreter import Array
 from cascade_core.manifest import OperatingPoint
 from cascade_core.runner import Runner
+from cascade_models.parallel import Workshop
 from cascade_models.recipes.datasets import Split
 from cascade_models.trial import first_confident
 
@@ -27,13 +28,14 @@ class Trace:
     def of(cls, work: Workspace, name: str, bundle: Bundle, split: Split) -> Self:
         """Run every stage of a bundle that has no cut. `name` tells the splits apart."""
 
-        def run() -> tuple[Array, Array]:
-            runner, confidence, rank = Runner(bundle, 0), [], []
-            for sample, truth in zip(split.x, split.y, strict=True):
-                guesses, _ = runner.trace(sample)
-                confidence.append([guess.confidence for guess in guesses])
-                rank.append([place([index for index, _ in guess.top(TOP)], truth) for guess in guesses])
-            return np.array(confidence), np.array(rank)
+        def one(runner: Runner, row: int) -> tuple[list[float], list[int]]:
+            guesses, _ = runner.trace(split.x[row])
+            ranks = [place([index for index, _ in guess.top(TOP)], split.y[row]) for guess in guesses]
+            return [guess.confidence for guess in guesses], ranks
+
+        def run() -> list[Array]:
+            rows = Workshop(lambda: Runner(bundle, 0)).map(one, range(len(split)))
+            return [np.array(column) for column in zip(*rows, strict=True)]
 
         return cls(*work.arrays(f"{name}-{bundle.id}", run))
 
@@ -60,14 +62,14 @@ class Trace:
         return Trace(self.confidence[:, -1:], self.rank[:, -1:])
 
     def affordable(self, path: Sequence[OperatingPoint], budget: float, top: int = 1) -> Sequence[OperatingPoint]:
-        """Return the path up to its last point whose added error, plus one standard error, is within the budget."""
-        base = self.rank[:, -1] >= top
+        """Return the path up to the last point that it `affords`."""
+        within = [self.affords(self.ranks(point.thresholds), budget, top) for point in path]
+        return path[: max((at + 1 for at, is_within in enumerate(within) if is_within), default=0)]
 
-        def is_within(point: OperatingPoint) -> bool:
-            added = (self.ranks(point.thresholds) >= top).astype(int) - base
-            return bool(added.mean() + added.std() / np.sqrt(len(added)) <= budget)
-
-        return path[: max((at + 1 for at, point in enumerate(path) if is_within(point)), default=0)]
+    def affords(self, ranks: Array, budget: float, top: int) -> bool:
+        """Whether the error that these answers add to the last exit's, plus one standard error, is within budget."""
+        added = (ranks >= top).astype(int) - (self.rank[:, -1] >= top)
+        return bool(added.mean() + added.std() / np.sqrt(len(added)) <= budget)
 
 
 def place(ranking: Sequence[object], truth: object) -> int:
