@@ -73,7 +73,8 @@ def test_the_base_install_has_no_tensorflow_and_runs_a_device_and_a_worker(base,
     coded = predicted["bytes_per_frame"] - request_size(0) * predicted["requests_per_frame"]
     assert coded == pytest.approx(sum(result.get("sent_bytes", 0) for result in results) / 2000)
 
-    refused = subprocess.run([cascade, "build", "--help"], capture_output=True, text=True)
+    words = [cascade, "build", "model.tflite", "--data", frames, "-o", "a.cascade"]
+    refused = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert refused.returncode == 1 and ".[models]" in refused.stderr
 
 
