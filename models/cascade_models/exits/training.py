@@ -9,6 +9,7 @@ import numpy as np
 from cascade_core.interpreter import Array
 from cascade_models.exits.design import Design
 from cascade_models.exits.plan import Plan
+from cascade_models.folding import fold_into
 from cascade_models.framework import keras, tf
 from cascade_models.graph import layers
 from cascade_models.graph.nodes import Tensor
@@ -128,9 +129,8 @@ def _folded(model: Any) -> list[tuple[Array, Array]]:
     weights: list[Any] = []
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
-            (kernel,), (offset, mean, variance) = weights.pop(), layer.get_weights()
-            scale = 1 / np.sqrt(variance + layer.epsilon)
-            weights.append((kernel * scale.reshape(-1, kernel.shape[-1]), offset - mean * scale))
+            (kernel,) = weights.pop()
+            weights.append(fold_into(kernel, layer))
         elif layer.weights and layer.name != "hints":
             weights.append(layer.get_weights())
     return weights

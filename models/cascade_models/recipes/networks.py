@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
+from cascade_models.folding import fold_into
 from cascade_models.framework import keras
 from cascade_models.recipes.datasets import CLASSES
 
@@ -58,10 +57,7 @@ def fold(trained: Any, hidden: Sequence[Hidden]) -> Any:
     plain = stack(trained.input_shape[1:], hidden, normalised=False)
     for number in range(1, len(hidden) + 1):
         (kernel,) = trained.get_layer(f"hidden{number}").get_weights()
-        norm = trained.get_layer(f"norm{number}")
-        offset, mean, variance = norm.get_weights()
-        scale = 1 / np.sqrt(variance + norm.epsilon)
-        plain.get_layer(f"hidden{number}").set_weights([kernel * scale, offset - mean * scale])
+        plain.get_layer(f"hidden{number}").set_weights(fold_into(kernel, trained.get_layer(f"norm{number}")))
     plain.get_layer("logits").set_weights(trained.get_layer("logits").get_weights())
     return plain
 
