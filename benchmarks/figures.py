@@ -134,7 +134,7 @@ def plot() -> None:
 
 def main() -> None:
     makers = {
-        "uplink": lambda: "\n\n".join(uplink(task) for task in TASKS if (RESULTS / f"uplink_{task}.json").exists()),
+        "uplink": lambda: "\n\n".join(map(uplink, TASKS)),
         "latency": latency,
         "bound": bound,
         "build": build_cost,

@@ -81,7 +81,7 @@ class LinkExperiment:
                 with Offloading.start(broker, path) as offloading:
                     stopwatch = Stopwatch(offloading, test.x, SLOWDOWN, seconds)
                     for name, (chosen, outcomes) in choices.items():
-                        latencies = stopwatch.latencies(chosen, outcomes, published.LINKS)
+                        latencies = stopwatch.latencies(chosen, outcomes)
                         offloaded[name] = _summed_up(outcomes, uncut.trace.rank[:, 0], latencies)
         return Distributed(
             experiment="imagenet",

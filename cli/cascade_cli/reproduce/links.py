@@ -17,7 +17,7 @@ from cascade_broker.reports import Result
 from cascade_cli.link import LinkProxy
 from cascade_cli.processes import Command
 from cascade_cli.reproduce.intervals import Mean, mixture
-from cascade_cli.reproduce.published import HEADLINE_LINK, Link
+from cascade_cli.reproduce.published import HEADLINE_LINK, LINKS, Link
 from cascade_cli.reproduce.timing import spread
 from cascade_cli.reproduce.traces import Thresholds, place
 from cascade_core.bundle import Bundle
@@ -63,9 +63,6 @@ class Offloading:
                 device.wait_for_worker(_TIMEOUT)
                 yield cls(device, proxy)
 
-    def classify(self, photo: Array, thresholds: Thresholds) -> Result:
-        return _answer(self.device, photo, thresholds)
-
 
 def classify_all(bundle: Bundle, photos: Split) -> list[Array]:
     """Return the fields of `Outcomes` at the bundle's default point. Nothing is timed, so it takes every core."""
@@ -108,17 +105,17 @@ class Stopwatch:
         """`seconds` is how long to go on timing one group on one link."""
         self._offloading, self._photos, self._slowdown, self._seconds = offloading, photos, slowdown, seconds
         self._means: dict[tuple[_Group, Link | None], Mean] = {}
-        offloading.classify(photos[0], never(offloading.device.bundle))  # loads the codec and warms the worker
+        _answer(offloading.device, photos[0], never(offloading.device.bundle))  # loads the codec and warms the worker
 
-    def latencies(self, thresholds: Thresholds, outcomes: Outcomes, links: list[Link]) -> list[Mean]:
-        """Return the mean milliseconds on each link."""
+    def latencies(self, thresholds: Thresholds, outcomes: Outcomes) -> list[Mean]:
+        """Return the mean milliseconds on each of `LINKS`."""
         groups: dict[_Group, list[int]] = defaultdict(list)
         for row in np.argsort(outcomes.sent_bytes).tolist():
             groups[_Group(int(outcomes.exit[row]), int(outcomes.sent_bytes[row]).bit_length())].append(row)
         count = len(outcomes.exit)
         return [
             mixture([(len(rows) / count, self._mean(group, rows, link, thresholds)) for group, rows in groups.items()])
-            for link in links
+            for link in LINKS
         ]
 
     def _mean(self, group: _Group, rows: list[int], link: Link, thresholds: Thresholds) -> Mean:
@@ -134,7 +131,7 @@ class Stopwatch:
         """`rows` are in order of bytes sent, so that an even spread over them stands for them all."""
 
         def latency(row: int) -> float:
-            result = self._offloading.classify(self._photos[row], thresholds)
+            result = _answer(self._offloading.device, self._photos[row], thresholds)
             return result.latency_ms + (self._slowdown - 1) * result.local_ms
 
         started = time.monotonic()

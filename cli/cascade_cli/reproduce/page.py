@@ -31,8 +31,7 @@ def write(experiments: Sequence[Results], path: Path) -> None:
 
 
 def committed(folder: Path) -> list[Results]:
-    paths = (folder / f"paper-{name}.json" for name in published.EXITS)
-    return [results.load(path) for path in paths if path.exists()]
+    return [results.load(folder / f"paper-{name}.json") for name in published.EXITS]
 
 
 if __name__ == "__main__":
